@@ -1,0 +1,3 @@
+"""Gymnasium spaces to tensors and back."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Atomic, versioned files. Nothing here imports torch."""
+
+__all__: list[str] = []
