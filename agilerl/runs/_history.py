@@ -1,0 +1,101 @@
+"""A run's records as JSON Lines: a line per generation in one file, a line per birth in another."""
+
+import dataclasses
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from agilerl.errors import CheckpointError
+from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
+
+METRICS = "metrics.jsonl"
+LINEAGE = "lineage.jsonl"
+
+
+def append(folder: Path, record: GenerationRecord) -> None:
+    """Add a generation. Its metrics go last, so a reader that sees them sees its births too."""
+    row = dataclasses.asdict(record)
+    births = row.pop("births")
+    _append(folder / LINEAGE, ({"generation": record.generation, **birth} for birth in births))
+    _append(folder / METRICS, [row])
+
+
+def rewind(folder: Path, generation: int) -> None:
+    """Drop whatever follows `generation`."""
+    for path in (folder / METRICS, folder / LINEAGE):
+        if path.exists():
+            kept = (end for row, end in _rows(path) if row["generation"] <= generation)
+            os.truncate(path, max(kept, default=0))
+
+
+def read(folder: Path) -> list[GenerationRecord]:
+    """Every whole record. Needs no lock, so it also serves a run that is being written."""
+    rows = [row for row, _ in _rows(folder / METRICS)]
+    births = defaultdict(list)
+    try:
+        for row, _ in _rows(folder / LINEAGE):
+            births[row["generation"]].append(Birth(row["index"], row["parent"], row["mutation"]))
+        return [_record(row, births[row["generation"]]) for row in rows]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise CheckpointError(f"The records in {folder} are damaged: {error!r}.") from error
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON holds it: NaN and infinity become None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def _append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    try:
+        with open(path, "ab") as file:
+            file.write("".join(json.dumps(plain(row)) + "\n" for row in rows).encode())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each finished line, with the offset at which it ends."""
+    if not path.exists():
+        return
+    end = 0
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.endswith(b"\n"):
+                return
+            try:
+                row = json.loads(line)
+            except ValueError:
+                row = None
+            if not isinstance(row, dict) or not isinstance(row.get("generation"), int):
+                raise CheckpointError(f"{path} is damaged: line {number} is not a record.")
+            end += len(line)
+            yield row, end
+
+
+def _record(row: dict[str, Any], births: list[Birth]) -> GenerationRecord:
+    members = [_member(member) for member in row["members"]]
+    numbers = {name: _number(row[name]) for name in ("best_fitness", "steps_per_second")}
+    return GenerationRecord(**row | numbers | {"members": members, "births": births})
+
+
+def _member(row: dict[str, Any]) -> MemberRecord:
+    losses = {name: _number(loss) for name, loss in row["losses"].items()}
+    return MemberRecord(**row | {"fitness": _number(row["fitness"]), "losses": losses})
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value

@@ -1,0 +1,53 @@
+"""What happened in a generation, as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+__all__ = ["Birth", "GenerationRecord", "MemberRecord"]
+
+
+@dataclass(frozen=True)
+class MemberRecord:
+    """One member, as it was when it was evaluated."""
+
+    index: int
+    fitness: float
+    """Mean return of the evaluation episodes. NaN if the member diverged."""
+    score: float | None
+    """Mean return of the training episodes that ended in this generation, if any did."""
+    steps: int
+    mutation: str | None
+    """The last mutation that the member underwent."""
+    hyperparameters: dict[str, Any]
+    parameters: int
+    """How many weights the member has."""
+    losses: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Birth:
+    """A member of the next generation, and where it came from."""
+
+    index: int
+    parent: int
+    mutation: str | None
+
+
+@dataclass(frozen=True)
+class GenerationRecord:
+    """One round of training, evaluation and selection."""
+
+    generation: int
+    """Counts from 1."""
+    steps: int
+    """Environment steps so far, per member."""
+    total_steps: int
+    """Environment steps so far, over the whole run."""
+    seconds: float
+    steps_per_second: float
+    best_fitness: float
+    """The best fitness of this or any earlier generation."""
+    members: list[MemberRecord]
+    births: list[Birth]
+    action_shares: list[float] | None = None
+    """How often each discrete action was taken in training."""
