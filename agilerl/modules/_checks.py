@@ -1,0 +1,61 @@
+"""Checks on the settings of modules and networks."""
+
+import inspect
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from agilerl.errors import SettingError, unknown_name
+from agilerl.modules.configs import NetConfig
+
+Config = dict[str, Any] | NetConfig
+
+
+def size(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise SettingError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def sizes(name: str, values: Any) -> list[int]:
+    if isinstance(values, str) or not isinstance(values, Iterable) or not (items := list(values)):
+        raise SettingError(f"{name} must be a list of one or more sizes, not {values!r}.")
+    return [size(f"Each entry of {name}", item) for item in items]
+
+
+def limits(name: str, low: Any, high: Any) -> tuple[int, int]:
+    low, high = size(f"min_{name}", low), size(f"max_{name}", high)
+    if low > high:
+        raise SettingError(f"min_{name} is {low}, which is above max_{name}, {high}.")
+    return low, high
+
+
+def unavailable(**switches: object) -> None:
+    for name, value in switches.items():
+        if value:
+            raise SettingError(f"{name}={value!r} is not available in this version. Leave it out.")
+
+
+def arguments(cls: type) -> list[str]:
+    """The names that a class's constructor takes, following `**kwargs` up to its bases."""
+    names: list[str] = []
+    for base in cls.__mro__:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            names += [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+                break
+    return list(dict.fromkeys(names))
+
+
+def settings(kind: str, config: Config | None, cls: type, fixed: Iterable[str]) -> dict[str, Any]:
+    """A copy of `config`, whose keys are arguments of `cls` other than the `fixed` ones."""
+    if config is None:
+        return {}
+    if not hasattr(config, "items"):
+        raise SettingError(f"{kind} must be a dict of settings, not {config!r}.")
+    valid = set(arguments(cls)) - set(fixed)
+    for key, _ in config.items():
+        if key not in valid:
+            raise unknown_name(f"{cls.__name__} setting in {kind}:", key, valid)
+    return dict(config.items())

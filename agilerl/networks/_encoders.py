@@ -1,0 +1,96 @@
+"""The encoder for an observation space, and made-up inputs for it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from agilerl.errors import SettingError
+from agilerl.modules import (
+    EvolvableCNN,
+    EvolvableMLP,
+    EvolvableModule,
+    EvolvableMultiInput,
+    _checks,
+)
+from agilerl.modules._blocks import PROBES
+from agilerl.modules._checks import Config
+from agilerl.modules.base import PLACEMENT, Device
+from agilerl.modules.configs import MlpNetConfig
+from agilerl.spaces.observations import encoded_size, image_shape, is_image
+
+_CNN = {"channel_size": [32, 32], "kernel_size": [3, 3], "stride_size": [1, 1]}
+
+
+def build_encoder(
+    space: spaces.Space, cls: Any, config: Config | None, latent_dim: int, name: str, device: Device
+) -> EvolvableModule:
+    """An encoder of class `cls`, or of the class that suits `space`, with `latent_dim` outputs."""
+    if cls is None:
+        composite = isinstance(space, (spaces.Dict, spaces.Tuple))
+        cls = (
+            EvolvableMultiInput if composite else EvolvableCNN if is_image(space) else EvolvableMLP
+        )
+    elif cls == "ResNet":
+        _checks.unavailable(encoder_cls=cls)
+    elif not (isinstance(cls, type) and issubclass(cls, EvolvableModule)):
+        raise SettingError(f"encoder_cls must be a subclass of EvolvableModule, not {cls!r}.")
+    accepted = _checks.arguments(cls)
+    if "num_outputs" not in accepted:
+        raise SettingError(f"To be an encoder, {cls.__name__} must take `num_outputs`.")
+
+    placed = {"num_inputs": encoded_size(space), "observation_space": space, "name": name}
+    if is_image(space):
+        placed["input_shape"] = image_shape(space)
+    if cls in (EvolvableMLP, EvolvableCNN, EvolvableMultiInput):
+        if cls is EvolvableCNN and not is_image(space):
+            raise SettingError(f"EvolvableCNN encodes images, but the space is {space}.")
+        settings = _with_defaults(cls, config)
+    else:
+        settings = _checks.settings("encoder_config", config, cls, ())
+    placed = {key: value for key, value in placed.items() if key in accepted}
+    on_device = {"device": device} if "device" in accepted else {}
+    return cls(**{**placed, **settings, **on_device, "num_outputs": latent_dim}).to(device)
+
+
+def _with_defaults(cls: type, config: Config | None) -> dict[str, Any]:
+    settings = _checks.settings("encoder_config", config, cls, PLACEMENT)
+    if cls is EvolvableMLP:
+        if isinstance(config, MlpNetConfig):
+            # The dataclass's defaults for these two are a head's.
+            settings["output_layernorm"] = config.output_layernorm or config.layer_norm
+            settings["output_vanish"] = False
+        if "hidden_size" not in settings:
+            settings = {"hidden_size": [64, 64], "min_mlp_nodes": 16} | settings
+        settings.setdefault("output_layernorm", settings.get("layer_norm", True))
+        settings.setdefault("output_vanish", False)
+    elif cls is EvolvableCNN:
+        settings = _CNN | settings
+    elif not settings:
+        settings = {"latent_dim": 16, "cnn_config": _CNN}
+    if settings.get("output_activation") is None:
+        settings["output_activation"] = settings.get("activation", "ReLU")
+    return settings
+
+
+def vector_probes(space: spaces.Space) -> Tensor | None:
+    """Encoded observations such as `space` might give, flattened."""
+    if isinstance(space, spaces.Box):
+        low, high = (torch.tensor(np.ravel(b).astype(np.float64)) for b in (space.low, space.high))
+        bounded = (high - low) < 1e6
+        centre = ((low + high) / 2).where(bounded, 0)
+        reach = ((high - low) / 2).where(bounded, 3)
+        # Bounds are often far wider than what an agent sees, so try many scales within them.
+        scale = 0.6 * 0.05 ** torch.rand(PROBES, 1)
+        return (centre + reach * scale * torch.randn(PROBES, len(low))).clamp(low, high).float()
+    if isinstance(space, spaces.MultiBinary):
+        return torch.randint(2, (PROBES, encoded_size(space))).float()
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        parts = [
+            torch.zeros(PROBES, n).scatter_(1, torch.randint(n, (PROBES, 1)), 1) for n in sizes
+        ]
+        return torch.cat(parts, 1)
+    return None

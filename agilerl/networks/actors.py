@@ -1,0 +1,154 @@
+"""Networks that choose actions."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from agilerl.errors import SettingError
+from agilerl.modules._checks import Config
+from agilerl.modules.base import Device
+from agilerl.networks.base import EncoderClass, EvolvableNetwork
+from agilerl.spaces.actions import ACTION_SPACES, check_action_space, mask_rows
+from agilerl.spaces.distributions import Distribution, distribution
+from agilerl.spaces.observations import as_tensor
+
+__all__ = ["StochasticActor"]
+
+
+class StochasticActor(EvolvableNetwork):
+    """A policy. `head_net` gives logits, or for a Box the means that go with `log_std`.
+
+    Actions are flat, and discrete ones count from zero. `action_std_init` is where `log_std`
+    starts. With `squash_output`, samples pass through tanh: `forward_head` leaves them in
+    [-1, 1], and `forward` scales them to the space's bounds.
+    """
+
+    supported_spaces = ACTION_SPACES
+    action_space: spaces.Space
+    log_std: nn.Parameter | None
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        encoder_cls: EncoderClass = None,
+        encoder_config: Config | None = None,
+        head_config: Config | None = None,
+        action_std_init: float = 0.0,
+        squash_output: bool = False,
+        min_latent_dim: int = 8,
+        max_latent_dim: int = 128,
+        latent_dim: int = 32,
+        simba: bool = False,
+        recurrent: bool = False,
+        device: Device = "cpu",
+        random_seed: int | None = None,
+        encoder_name: str = "encoder",
+    ) -> None:
+        check_action_space(action_space, type(self).__name__, self.supported_spaces)
+        continuous = isinstance(action_space, spaces.Box)
+        if squash_output and not (
+            isinstance(action_space, spaces.Box) and action_space.is_bounded()
+        ):
+            raise SettingError(
+                f"squash_output needs a Box action space with finite bounds, not {action_space}."
+            )
+        super().__init__(
+            observation_space,
+            encoder_cls,
+            encoder_config,
+            encoder_name,
+            action_space,
+            min_latent_dim=min_latent_dim,
+            max_latent_dim=max_latent_dim,
+            latent_dim=latent_dim,
+            simba=simba,
+            recurrent=recurrent,
+            device=device,
+            random_seed=random_seed,
+        )
+        self.action_std_init, self.squash_output = action_std_init, squash_output
+        self.output_size = spaces.flatdim(action_space)
+        log_std = torch.full((1, self.output_size), float(action_std_init), device=device)
+        self.register_parameter("log_std", nn.Parameter(log_std) if continuous else None)
+        self.build_network_head(head_config)
+        self.head_net._borrowed = self._parameters
+        # What the last pass saw: the head's unmasked output, the mask, and whether it scaled.
+        self.last_outputs: Tensor | None = None
+        self._last_mask: Tensor | None = None
+        self._last_scaled = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"last_outputs": None, "_last_mask": None}
+
+    def build_network_head(self, net_config: Config | None = None) -> None:
+        if hasattr(net_config, "items") and net_config and net_config.get("output_activation"):
+            warnings.warn(
+                "A StochasticActor's head gives logits or means, so its output_activation is "
+                "left out. To bound actions, use squash_output.",
+                stacklevel=2,
+            )
+            net_config = dict(net_config.items()) | {"output_activation": None}
+        self.head_net = self.create_mlp(self.latent_dim, self.output_size, "actor", net_config)
+
+    def change_activation(self, activation: str, output: bool = False) -> None:
+        if output:
+            raise SettingError("A StochasticActor's head has no output activation to change.")
+        super().change_activation(activation)
+
+    def forward(self, obs: Any, action_mask: Any = None) -> tuple[Tensor, Tensor, Tensor]:
+        """A sampled action, its log-probability and the policy's entropy."""
+        action, log_prob, entropy = self.forward_head(self.extract_features(obs), action_mask)
+        self._last_scaled = self.squash_output
+        return self.scale_action(action) if self.squash_output else action, log_prob, entropy
+
+    def forward_head(
+        self, latent: Tensor, action_mask: Any = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`forward` from the latent vector, without scaling a squashed action."""
+        mask = mask_rows(self.action_space, action_mask, latent.device)
+        vars(self).update(last_outputs=self.head_net(latent), _last_mask=mask, _last_scaled=False)
+        policy = self._last_policy()
+        action = policy.sample().detach()
+        return action, policy.log_prob(action), policy.entropy()
+
+    def action_log_prob(self, action: Any) -> Tensor:
+        """The log-probability of `action` under the last pass, in the units that pass returned."""
+        policy = self._last_policy()
+        assert self.last_outputs is not None
+        rows = len(self.last_outputs)
+        shape = (rows,) if isinstance(self.action_space, spaces.Discrete) else (rows, -1)
+        action = as_tensor(action).to(self.last_outputs).reshape(shape)
+        if self._last_scaled:
+            low, span = self._bounds(action)
+            action = 2 * (action - low) / span.where(span > 0, 1) - 1
+        return policy.log_prob(action)
+
+    def action_entropy(self) -> Tensor:
+        """The entropy of the last pass's policy."""
+        return self._last_policy().entropy()
+
+    def scale_action(self, action: Any) -> Any:
+        """A flat action in [-1, 1], as a tensor or an array, scaled to the space's bounds."""
+        values = as_tensor(action)
+        low, span = self._bounds(values)
+        scaled = low + 0.5 * (values + 1) * span
+        return scaled if isinstance(action, Tensor) else scaled.numpy()
+
+    def _bounds(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        space = self.action_space
+        if not (isinstance(space, spaces.Box) and space.is_bounded()):
+            raise SettingError(f"Only a Box with finite bounds can be scaled to, not {space}.")
+        low, high = (as_tensor(np.ravel(bound)).to(like) for bound in (space.low, space.high))
+        return low, high - low
+
+    def _last_policy(self) -> Distribution:
+        if self.last_outputs is None:
+            raise RuntimeError("The actor has no policy yet: call it on an observation first.")
+        return distribution(
+            self.action_space, self.last_outputs, self._last_mask, self.log_std, self.squash_output
+        )
