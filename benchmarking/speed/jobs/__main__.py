@@ -1,0 +1,30 @@
+"""Run one job in this process and print its measurement: `LIBRARY JOB SCALE SEED`."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from benchmarking.speed.jobs import baselines, handwritten, populations
+from benchmarking.speed.jobs.meters import resident_megabytes, start_counting
+
+HEADLINE = ("ppo-cartpole", "ppo-mixed", "ppo-diverse", "dqn-lander")
+
+# A job takes the scale and the seed, and returns at least `seconds` and `best_fitness`.
+JOBS: dict[str, Callable[[float, int], dict[str, Any]]] = {
+    **{name: partial(populations.evolve, name) for name in HEADLINE},
+    **{name: partial(populations.evolve, name) for name in populations.VARIANTS},
+    **{f"{name}-own-env": partial(populations.evolve_on_own_env, name) for name in HEADLINE},
+    "ppo-long": partial(populations.evolve_for_long, "ppo-cartpole", 1024),
+    "dqn-long": partial(populations.evolve_for_long, "dqn-lander", 64),
+    "ppo-handwritten": handwritten.ppo,
+    "dqn-handwritten": handwritten.dqn,
+    "ppo-sb3": baselines.ppo,
+}
+
+if __name__ == "__main__":
+    library, job, scale, seed = sys.argv[1:]
+    counts = start_counting(library)
+    result = JOBS[job](float(scale), int(seed))
+    print(json.dumps({**counts, **result, "peak_megabytes": resident_megabytes(peak=True)}))

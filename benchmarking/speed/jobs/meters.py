@@ -1,0 +1,110 @@
+"""Count the work that this process does, and the memory that it holds.
+
+The keys are `env_steps`, `updates`, `update_rows`, `eval_episodes` and `eval_steps`, each summed
+over members. Peers are counted from outside, by wrapping public methods. This library counts for
+itself, because it would honour a wrapped method by leaving its stacked path.
+"""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium.vector import SyncVectorEnv
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+
+def start_counting(library: str) -> Counter[str]:
+    """Live counts of the work that `library` does from now on."""
+    if library == "ours":
+        from agilerl.work import counters
+
+        return counters
+    counts: Counter[str] = Counter()
+    register_optimizer_step_post_hook(lambda *_: counts.update(updates=1))
+    {"agilerl": _watch_agilerl, "sb3": _watch_sb3}[library](counts)
+    return counts
+
+
+def parameter_count(networks: Iterable[torch.nn.Module]) -> int:
+    """Trainable parameters, counting once those that the networks share."""
+    parameters = torch.nn.ModuleList(networks).parameters()
+    return sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+
+
+def population_parameter_count(population: Iterable[Any]) -> int:
+    return sum(
+        parameter_count(
+            getattr(agent, name) for name in ("actor", "critic") if hasattr(agent, name)
+        )
+        for agent in population
+    )
+
+
+def resident_megabytes(peak: bool = False) -> float:
+    # Unlike getrusage's, this peak does not start from the parent process's.
+    field = "VmHWM" if peak else "VmRSS"
+    kibibytes = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return round(int(kibibytes) * 1024 / 1e6, 1)
+
+
+def _watch_agilerl(counts: Counter[str]) -> None:
+    from agilerl.algorithms import DQN, PPO
+
+    testing = False
+
+    def count_step(env: SyncVectorEnv, *_: object) -> None:
+        counts["eval_steps" if testing else "env_steps"] += env.num_envs
+
+    def count_reset(env: SyncVectorEnv, **_: object) -> None:
+        if testing:
+            counts["eval_episodes"] += env.num_envs
+
+    def flagged(test: Callable[..., float]) -> Callable[..., float]:
+        @functools.wraps(test)
+        def wrapper(*args: object, **kwargs: object) -> float:
+            nonlocal testing
+            testing = True
+            fitness = test(*args, **kwargs)
+            testing = False
+            return fitness
+
+        return wrapper
+
+    PPO.test, DQN.test = flagged(PPO.test), flagged(DQN.test)
+    _before(SyncVectorEnv, "step", count_step)
+    _before(SyncVectorEnv, "reset", count_reset)
+    _before(DQN, "learn", lambda _, batch: counts.update(update_rows=len(batch["reward"])))
+    _count_policy_rows(PPO, counts)
+
+
+def _watch_sb3(counts: Counter[str]) -> None:
+    from stable_baselines3.common.policies import ActorCriticPolicy
+    from stable_baselines3.common.vec_env import VecEnv
+
+    _before(VecEnv, "step", lambda env, _: counts.update(env_steps=env.num_envs))
+    _count_policy_rows(ActorCriticPolicy, counts)
+
+
+def _count_policy_rows(policy: type, counts: Counter[str]) -> None:
+    """Both peers' PPO call `evaluate_actions` once for each minibatch."""
+
+    def count(_: object, obs: torch.Tensor, *args: object, **kwargs: object) -> None:
+        counts["update_rows"] += len(obs)
+
+    _before(policy, "evaluate_actions", count)
+
+
+def _before(owner: type, name: str, observe: Callable[..., None]) -> None:
+    """Pass the arguments of each call of a method to `observe` first."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        observe(*args, **kwargs)
+        return method(*args, **kwargs)
+
+    setattr(owner, name, wrapper)

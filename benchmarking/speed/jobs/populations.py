@@ -1,0 +1,76 @@
+"""Evolving populations: the runs in `workloads.py`, and variations on them."""
+
+import functools
+import importlib
+from typing import Any
+from unittest import mock
+
+import gymnasium as gym
+
+from benchmarking import workloads
+from benchmarking.speed.jobs.meters import population_parameter_count, resident_megabytes
+from benchmarking.speed.jobs.pixels import CATCH
+from benchmarking.workloads import DQN, GENERATIONS, NUM_ENVS, PPO, WORKLOADS
+
+WIDE = {
+    "latent_dim": 256,
+    "max_latent_dim": 512,
+    "encoder_config": {"hidden_size": [256]},
+    "head_config": {"hidden_size": [256]},
+}
+CNN = {
+    "latent_dim": 64,
+    "encoder_config": {"channel_size": [16, 32], "kernel_size": [4, 3], "stride_size": [2, 2]},
+    "head_config": {"hidden_size": [64]},
+}
+SHAPES = ["lr", "batch_size", "learn_step"]
+
+# Rows like those of `WORKLOADS`, with shorter generations.
+VARIANTS = {
+    "ppo-cartpole-wide": ("PPO", "CartPole-v1", PPO, WIDE, 8, 2048, ["lr"]),
+    "ppo-mixed-wide": ("PPO", "CartPole-v1", PPO, WIDE, 8, 2048, SHAPES),
+    "dqn-lander-wide": ("DQN", "LunarLander-v3", DQN, WIDE, 6, 128, ["lr"]),
+    "ppo-cnn": ("PPO", CATCH, PPO, CNN, 4, 3072, ["lr"]),
+    "dqn-cnn": ("DQN", CATCH, {**DQN, "BATCH_SIZE": 64, "LEARN_STEP": 4}, CNN, 4, 1024, ["lr"]),
+}
+LONG_GENERATIONS = 200
+
+
+def evolve(name: str, scale: float, seed: int, **overrides: Any) -> dict[str, Any]:
+    """Run a workload with some of the loop's arguments replaced, and size its networks."""
+    loop = "train_on_policy" if (WORKLOADS | VARIANTS)[name][0] == "PPO" else "train_off_policy"
+    module = importlib.import_module(f"agilerl.training.{loop}")
+    train = getattr(module, loop)
+    sizes = {}
+
+    @functools.wraps(train)
+    def train_and_size(**arguments: Any) -> tuple[list[Any], list[Any]]:
+        sizes["first_parameters"] = population_parameter_count(arguments["pop"])
+        population, fitnesses = train(**arguments | overrides)
+        sizes["last_parameters"] = population_parameter_count(population)
+        return population, fitnesses
+
+    with mock.patch.dict(WORKLOADS, VARIANTS), mock.patch.object(module, loop, train_and_size):
+        return workloads.run(name, None, scale, seed) | sizes
+
+
+def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
+    """Run a workload on a vector environment that the library did not make and cannot copy."""
+    env = gym.vector.SyncVectorEnv([lambda: gym.make(WORKLOADS[name][1])] * NUM_ENVS)
+    return evolve(name, scale, seed, env=env)
+
+
+def evolve_for_long(name: str, evo_steps: int, scale: float, seed: int) -> dict[str, Any]:
+    """Run many short generations on this library, and read the resident memory after each."""
+    from agilerl.components.replay_buffer import ReplayBuffer
+
+    megabytes: list[float] = []
+    overrides = {
+        "evo_steps": evo_steps,
+        "max_steps": evo_steps * max(GENERATIONS, round(LONG_GENERATIONS * scale)),
+        "eval_steps": 32,
+        "callback": lambda *_: megabytes.append(resident_megabytes()),
+    }
+    if WORKLOADS[name][0] == "DQN":
+        overrides["memory"] = ReplayBuffer(max_size=2048)  # Full in the sixth generation.
+    return evolve(name, scale, seed, **overrides) | {"megabytes": megabytes}
