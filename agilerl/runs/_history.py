@@ -87,14 +87,16 @@ def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
 
 
 def _record(row: dict[str, Any], births: list[Birth]) -> GenerationRecord:
-    members = [_member(member) for member in row["members"]]
-    numbers = {name: _number(row[name]) for name in ("best_fitness", "steps_per_second")}
-    return GenerationRecord(**row | numbers | {"members": members, "births": births})
+    row["members"] = [_member(member) for member in row["members"]]
+    for name in ("best_fitness", "steps_per_second"):
+        row[name] = _number(row[name])
+    return GenerationRecord(**row, births=births)
 
 
 def _member(row: dict[str, Any]) -> MemberRecord:
-    losses = {name: _number(loss) for name, loss in row["losses"].items()}
-    return MemberRecord(**row | {"fitness": _number(row["fitness"]), "losses": losses})
+    row["fitness"] = _number(row["fitness"])
+    row["losses"] = {name: _number(loss) for name, loss in row["losses"].items()}
+    return MemberRecord(**row)
 
 
 def _number(value: float | None) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import platform
+import re
 import secrets
 import shutil
 from collections.abc import Mapping
@@ -25,6 +26,7 @@ __all__ = ["RunFolder"]
 
 _FORMAT = "agilerl-run"
 _FORMAT_VERSION = 1
+BEST = "best.pt"
 _HEADER = "run.json"
 _MANIFEST = "manifest.yaml"
 _LOCK = ".lock"
@@ -41,7 +43,7 @@ class RunFolder:
         self.path = path
         self.manifest_path = path / _MANIFEST
         self.state_path = path / "state.safetensors"
-        self.best_path = path / "best.pt"
+        self.best_path = path / BEST
         self.replay_dir = path / "replay"
         self._made: list[Path] = []
         lock = try_lock(path / _LOCK)
@@ -60,8 +62,9 @@ class RunFolder:
             folder._made = missing
             return folder
         _refuse_unless_empty(path)
+        folder = cls(path)
         with contextlib.ExitStack() as on_error:
-            folder = on_error.enter_context(cls(path))
+            on_error.callback(folder.close)
             _refuse_unless_empty(path)  # Another run may have come and gone before the lock.
             _describe(path, manifest)
             on_error.pop_all()
@@ -166,8 +169,15 @@ def _describe(path: Path, manifest: Mapping[str, Any] | None) -> None:
     _write_header(path, header)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as "1e5", which YAML 1.1 takes for text but a manifest for a number."""
+
+
+_Dumper.add_implicit_resolver("!number", re.compile(r"[-+.0-9_eE]+$"), list("-+.0123456789"))
+
+
 def _write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
-    text = yaml.safe_dump(dict(manifest), sort_keys=False, allow_unicode=True)
+    text = yaml.dump(dict(manifest), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     write_atomically(path / _MANIFEST, text.encode())
 
 

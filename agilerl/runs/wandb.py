@@ -28,8 +28,13 @@ class WandbReporter:
         init_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         self._wandb = require("wandb", extra="wandb")
-        self._init_kwargs = {"name": name, "config": dict(config), "project": project}
-        self._init_kwargs |= {"entity": entity, **(init_kwargs or {})}
+        self._init_kwargs = {
+            "name": name,
+            "config": dict(config),
+            "project": project,
+            "entity": entity,
+            **(init_kwargs or {}),
+        }
         self._api_key = api_key
         self._run: Any = None
 

@@ -1,0 +1,177 @@
+"""From what the user asked for to a complete manifest: spellings, presets and fitted defaults."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agilerl.errors import SettingError
+from agilerl.training.manifest import Manifest, unknown_key
+from agilerl.training.manifest_file import read_manifest
+from agilerl.training.presets import Preset, find_preset
+
+Sections = dict[str, Any]
+
+_ALIASES = {
+    "": {"tournament_selection": "selection_strategy"},
+    "algorithm": {"learning_rate": "lr"},
+    "replay_buffer": {"memory_size": "max_size"},
+    "training": {"population_size": "pop_size", "metrics_interval": "evo_steps"},
+}
+OFF_POLICY_KEYS = ("learning_delay", "eps_start", "eps_end", "eps_decay")
+_OTHER_ENCODERS = ("encoder_cls", "simba", "recurrent")
+# A preset is shortened until a run has this many generations, and spends only one of them waiting.
+_FEWEST_GENERATIONS = 5
+
+
+def request(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sections) -> Sections:
+    """An algorithm's name, a manifest's path or its sections, with `overrides` laid over it.
+
+    `overrides` has dotted keys, such as "training.seed".
+    """
+    if isinstance(source, Mapping):
+        sections = _canonical(source)
+    elif not isinstance(source, str | os.PathLike):
+        raise SettingError(f"Name an algorithm, such as 'ppo', or a manifest, not {source!r}.")
+    elif isinstance(source, str) and source.isidentifier():
+        sections = {"algorithm": {"name": source}}
+    else:
+        sections = _canonical(read_manifest(source))
+    if "environment.name" in overrides:
+        sections.get("environment", {}).pop("entrypoint", None)
+    for dotted, value in overrides.items():
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        sections = merge(sections, _canonical(value))
+    return sections
+
+
+def preset_for(asked: Sections) -> Preset:
+    if "name" not in asked.get("algorithm", {}):
+        raise SettingError("The manifest names no algorithm. Add `algorithm: {name: PPO}`.")
+    return find_preset(asked["algorithm"]["name"])
+
+
+def resolve(asked: Sections, mlp_encoder: bool = True) -> Manifest:
+    """Fill what was not `asked` from the algorithm's preset. What was asked is never changed.
+
+    `mlp_encoder` says whether the observations suit the preset's encoder.
+    """
+    preset = preset_for(asked)
+    defaults = preset.sections()
+    network, training = asked.get("network", {}), asked.get("training", {})
+    if not mlp_encoder or any(network.get(key) for key in _OTHER_ENCODERS):
+        defaults["network"].pop("encoder_config", None)
+    if training.get("checkpoint") is not None:
+        if network:
+            raise SettingError("network cannot be set with a checkpoint, which brings its own.")
+        del defaults["algorithm"], defaults["network"]
+    if "rl_hp_selection" in asked.get("mutation", {}):
+        defaults["mutation"].pop("rl_hp_selection", None)
+    if not preset.off_policy:
+        _refuse_off_policy_keys(asked, preset)
+
+    sections = Manifest.parse(merge(defaults, asked)).model_dump()
+    sections["algorithm"]["name"] = preset.class_name
+    _start_within_ranges(sections, asked)
+    _fit_to_short_run(sections, asked, preset)
+    _pin_down(sections)
+    return Manifest.parse(sections)
+
+
+def _canonical(given: Mapping[str, Any]) -> Sections:
+    """The sections with one spelling for each key, and none left empty."""
+    sections = {}
+    for name, section in _without_aliases(_plain(given), "").items():
+        if name not in Manifest.model_fields:
+            raise unknown_key(name, Manifest)
+        if name in ("algorithm", "environment") and isinstance(section, str):
+            section = {"name": section}
+        if isinstance(section, dict):
+            sections[name] = _without_aliases(section, name)
+        elif section is not None:
+            raise SettingError(f"{name}: expected keys and values, not {section!r:.80}.")
+    return sections
+
+
+def _without_aliases(section: Sections, name: str) -> Sections:
+    aliases = _ALIASES.get(name, {})
+    for alias, key in aliases.items():
+        if alias in section and key in section:
+            raise SettingError(f"{alias!r} and {key!r} are the same setting. Give only one.")
+    return {aliases.get(key, key): value for key, value in section.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A copy in which tuples, paths and NumPy values are what YAML would hold."""
+    match value:
+        case Mapping():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case np.ndarray() | np.generic():
+            return value.tolist()
+        case os.PathLike():
+            return os.fspath(value)
+    return value
+
+
+def merge(below: Any, above: Any) -> Any:
+    """Dicts are merged key by key, at every depth. Anything else is replaced."""
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: merge(below.get(key), value) for key, value in above.items()}
+
+
+def _refuse_off_policy_keys(asked: Sections, preset: Preset) -> None:
+    training = asked.get("training", {})
+    unused = [f"training.{key}" for key in OFF_POLICY_KEYS if training.get(key) is not None]
+    if asked.get("replay_buffer"):
+        unused.append("replay_buffer")
+    if unused:
+        raise SettingError(f"{preset.class_name} is on-policy: remove {', '.join(unused)}.")
+
+
+def _start_within_ranges(sections: Sections, asked: Sections) -> None:
+    """A range that the user gave moves a preset value. The user's own value must lie inside it."""
+    for name in asked.get("mutation", {}).get("rl_hp_selection", ()):
+        value = sections["algorithm"].get(name)
+        bounds = sections["mutation"]["rl_hp_selection"][name]
+        low, high = bounds["min"], bounds["max"]
+        if not isinstance(value, int | float) or low <= value <= high:
+            continue
+        if name not in asked["algorithm"]:
+            sections["algorithm"][name] = type(value)(min(max(value, low), high))
+        elif sections["training"]["pop_size"] > 1:
+            raise SettingError(
+                f"{name} is {value:g}, outside its mutation range of {low:g} to {high:g}. "
+                f"Change it, or widen mutation.rl_hp_selection.{name}."
+            )
+
+
+def _fit_to_short_run(sections: Sections, asked: Sections, preset: Preset) -> None:
+    training, algorithm = sections["training"], sections["algorithm"]
+    num_envs = sections["environment"]["num_envs"]
+    share = training["max_steps"] // _FEWEST_GENERATIONS
+    shortest = num_envs
+    if not preset.off_policy and isinstance(algorithm.get("learn_step"), int):
+        if "learn_step" not in asked["algorithm"]:
+            algorithm["learn_step"] = min(algorithm["learn_step"], training["max_steps"])
+        shortest = max(algorithm["learn_step"], num_envs)
+    fitted = {"evo_steps": max(share - share % shortest, shortest), "learning_delay": share}
+    for key in fitted.keys() - asked.get("training", {}).keys():
+        if training[key] is not None and training[key] > share:
+            training[key] = fitted[key]
+
+
+def _pin_down(sections: Sections) -> None:
+    """Record what would otherwise depend on chance or on the working directory."""
+    training = sections["training"]
+    if training["seed"] is None:
+        training["seed"] = (sections["mutation"] or {}).get("rand_seed")
+    if training["seed"] is None:
+        training["seed"] = secrets.randbelow(2**31)
+    if training["checkpoint"] is not None:
+        training["checkpoint"] = os.path.abspath(os.path.expanduser(training["checkpoint"]))

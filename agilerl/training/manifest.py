@@ -1,0 +1,216 @@
+"""The manifest: every setting of a run, validated. `docs/command.md` describes each key.
+
+The call, the flags and the YAML are three spellings of it. Tunable defaults live in `presets/`.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from agilerl.errors import SettingError, unknown_name
+
+__all__: list[str] = []
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {value}")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_not_a_switch)]
+Number = Annotated[float, BeforeValidator(_not_a_switch), Field(allow_inf_nan=False)]
+_Count = Annotated[Integer, Field(gt=0)]
+_Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
+_Weight = Annotated[Number, Field(ge=0)]
+_Share = Annotated[Number, Field(ge=0, le=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise unknown_key(key, cls)
+        return given
+
+
+class Algorithm(BaseModel):
+    """A name, and constructor arguments that are checked against the class when it is built."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]
+
+    name: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.__pydantic_extra__)
+
+
+class Wrapper(_Section):
+    name: str
+    config: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, given: Any) -> Any:
+        match given:
+            case str():
+                return {"name": given}
+            case [name, config]:
+                return {"name": name, "config": config}
+        return given
+
+
+class Environment(_Section):
+    name: str | None = None
+    entrypoint: str | None = None
+    path: str | None = None
+    config: dict[str, JsonValue] = {}
+    wrappers: list[Wrapper] = []
+    num_envs: _Count
+    unrecorded: list[Literal["env", "env_kwargs", "wrappers"]] = []
+    """The arguments of `evolve` that were Python objects which a manifest cannot hold."""
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if not (self.name or self.entrypoint):
+            raise ValueError("none is named. Give one with `--env-id`, `env=` or `name:`")
+        return self
+
+
+class Replay(_Section):
+    max_size: _Count
+
+
+class Selection(_Section):
+    strategy: Literal["tournament"] = "tournament"
+    tournament_size: _Count
+    elitism: bool
+    eval_loop: _Count = 1
+
+
+class Probabilities(_Section):
+    no_mut: _Weight
+    arch_mut: _Weight
+    new_layer: _Share
+    params_mut: _Weight
+    act_mut: _Weight
+    rl_hp_mut: _Weight
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        if not any(self.model_dump(exclude={"new_layer"}).values()):
+            raise ValueError("all are zero. For no mutation, set no_mut to 1")
+        return self
+
+
+class Range(_Section):
+    min: Number
+    max: Number
+    shrink_factor: Annotated[Number, Field(gt=0, le=1)] = 0.8
+    grow_factor: Annotated[Number, Field(ge=1)] = 1.2
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"the range is empty, as min {self.min:g} is above max {self.max:g}")
+        return self
+
+
+class Mutation(_Section):
+    probabilities: Probabilities
+    rl_hp_selection: dict[str, Range] = {}
+    mutation_sd: _Weight
+    activation_selection: list[str] | None = None
+    mutate_elite: bool = True
+    rand_seed: _Seed | None = None
+
+
+class Training(_Section):
+    max_steps: _Count
+    evo_steps: _Count
+    pop_size: _Count
+    target_score: Number | None = None
+    seed: _Seed | None = None
+    device: str = "cpu"
+    backend: Literal["auto", "fused", "eager", "modules"] = "auto"
+    checkpoint: str | None = None
+    save_model: bool = False
+    eval_steps: _Count | None = None
+    eval_loop: _Count = 1
+    eval_envs: _Count | None = None
+    learning_delay: Annotated[Integer, Field(ge=0)] | None = None
+    eps_start: _Share | None = None
+    eps_end: _Share | None = None
+    eps_decay: _Share | None = None
+
+    @model_validator(mode="after")
+    def _epsilon_falls(self) -> Self:
+        if self.eps_start is not None and self.eps_end and self.eps_end > self.eps_start:
+            raise ValueError(f"eps_end {self.eps_end:g} is above eps_start {self.eps_start:g}")
+        return self
+
+
+class Tracking(_Section):
+    wandb: bool = False
+    project: str = "AgileRL"
+    entity: str | None = None
+
+
+class Manifest(_Section):
+    algorithm: Algorithm
+    environment: Environment
+    network: dict[str, JsonValue] = {}
+    replay_buffer: Replay | None = None
+    selection_strategy: Selection | None = None
+    mutation: Mutation | None = None
+    training: Training
+    tracking: Tracking = Tracking()
+
+    @classmethod
+    def parse(cls, sections: Mapping[str, Any]) -> Self:
+        """Validate complete sections, as a run folder holds them. No preset is consulted."""
+        try:
+            return cls.model_validate(sections)
+        except pydantic.ValidationError as error:
+            raise explain(error) from None
+
+
+def explain(error: pydantic.ValidationError, *within: str) -> SettingError:
+    """Pydantic's report as one line for each bad value, led by that value's key."""
+    lines = []
+    for problem in error.errors():
+        key = ".".join(map(str, (*within, *problem["loc"]))) or "manifest"
+        match problem["type"]:
+            case "value_error":
+                reason = str(problem["ctx"]["error"])
+            case "missing":
+                reason = "is required"
+            case "model_type":
+                reason = f"expected keys and values, not {problem['input']!r:.80}"
+            case "invalid-json-value":
+                reason = f"a manifest holds only plain data, not {problem['input']!r:.80}"
+            case _:
+                reason = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r:.80}"
+        lines.append(f"{key}: {reason}" + ("" if reason.endswith((".", "?")) else "."))
+    return SettingError("\n".join(lines))
+
+
+def unknown_key(key: object, section: type[BaseModel]) -> SettingError:
+    """The error for a key that `section` lacks: where it belongs, or what was probably meant."""
+    homes = [
+        name
+        for name, field in Manifest.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if key in getattr(kind, "model_fields", ())
+    ]
+    if len(homes) == 1:
+        return SettingError(f"The key {key!r} belongs in the section {homes[0]!r}.")
+    return unknown_name("key", key, section.model_fields)
