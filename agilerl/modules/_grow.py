@@ -110,7 +110,7 @@ def deepen(last: Block, activation: nn.Module) -> Block:
     if not isinstance(last.activation, (nn.ReLU, nn.Identity)):
         activation = Blend(activation)
     new = Block(_identity(layer, last), None, adopt(activation, last.layer))
-    if last.norm is not None:
+    if isinstance(last.norm, nn.BatchNorm2d):
         # Batch norm passes its input on if its weight and bias are that input's statistics.
         normal = torch.randn(PROBES, width).to(last.bias)
         variance, mean = torch.var_mean(

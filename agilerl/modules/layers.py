@@ -39,7 +39,7 @@ class FixedLayerNorm(nn.Module):
 
 
 class Blend(nn.Module):
-    """An activation that starts as the identity: `x + alpha * (activation(x) - x)`, alpha from 0."""
+    """`x + alpha * (activation(x) - x)`, where `alpha` starts at 0 and is learned."""
 
     def __init__(self, activation: nn.Module) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """The encoder for an observation space, and made-up inputs for it."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -28,31 +29,39 @@ def build_encoder(
     space: spaces.Space, cls: Any, config: Config | None, latent_dim: int, name: str, device: Device
 ) -> EvolvableModule:
     """An encoder of class `cls`, or of the class that suits `space`, with `latent_dim` outputs."""
-    if cls is None:
-        composite = isinstance(space, (spaces.Dict, spaces.Tuple))
-        cls = (
-            EvolvableMultiInput if composite else EvolvableCNN if is_image(space) else EvolvableMLP
-        )
-    elif cls == "ResNet":
-        _checks.unavailable(encoder_cls=cls)
-    elif not (isinstance(cls, type) and issubclass(cls, EvolvableModule)):
+    if cls is not None:
+        return _custom_encoder(space, cls, config, latent_dim, name, device)
+    inputs: Any
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        cls, inputs = EvolvableMultiInput, space
+    elif is_image(space):
+        cls, inputs = EvolvableCNN, image_shape(space)
+    else:
+        cls, inputs = EvolvableMLP, encoded_size(space)
+    return cls(inputs, latent_dim, name=name, device=device, **_with_defaults(cls, config))
+
+
+def _custom_encoder(
+    space: spaces.Space, cls: Any, config: Config | None, latent_dim: int, name: str, device: Device
+) -> EvolvableModule:
+    """The user's class, given `config` and whichever of the usual arguments it takes."""
+    _checks.unavailable(encoder_cls=cls == "ResNet" and cls)
+    if not (isinstance(cls, type) and issubclass(cls, EvolvableModule)):
         raise SettingError(f"encoder_cls must be a subclass of EvolvableModule, not {cls!r}.")
     accepted = _checks.arguments(cls)
     if "num_outputs" not in accepted:
         raise SettingError(f"To be an encoder, {cls.__name__} must take `num_outputs`.")
-
-    placed = {"num_inputs": encoded_size(space), "observation_space": space, "name": name}
+    usual: dict[str, Any] = {"num_inputs": encoded_size(space), "observation_space": space, "name": name}
     if is_image(space):
-        placed["input_shape"] = image_shape(space)
-    if cls in (EvolvableMLP, EvolvableCNN, EvolvableMultiInput):
-        if cls is EvolvableCNN and not is_image(space):
-            raise SettingError(f"EvolvableCNN encodes images, but the space is {space}.")
-        settings = _with_defaults(cls, config)
-    else:
-        settings = _checks.settings("encoder_config", config, cls, ())
-    placed = {key: value for key, value in placed.items() if key in accepted}
-    on_device = {"device": device} if "device" in accepted else {}
-    return cls(**{**placed, **settings, **on_device, "num_outputs": latent_dim}).to(device)
+        usual["input_shape"] = image_shape(space)
+    settings = usual | _checks.settings("encoder_config", config, cls, ())
+    settings |= {"num_outputs": latent_dim, "device": device}
+    settings = {key: value for key, value in settings.items() if key in accepted}
+    try:
+        inspect.signature(cls).bind(**settings)
+    except TypeError as error:
+        raise SettingError(f"encoder_config does not suit {cls.__name__}: {error}.") from None
+    return cls(**settings).to(device)
 
 
 def _with_defaults(cls: type, config: Config | None) -> dict[str, Any]:

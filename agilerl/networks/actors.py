@@ -76,7 +76,6 @@ class StochasticActor(EvolvableNetwork):
         log_std = torch.full((1, self.output_size), float(action_std_init), device=device)
         self.register_parameter("log_std", nn.Parameter(log_std) if continuous else None)
         self.build_network_head(head_config)
-        self.head_net._borrowed = self._parameters
         # What the last pass saw: the head's unmasked output, the mask, and whether it scaled.
         self.last_outputs: Tensor | None = None
         self._last_mask: Tensor | None = None
@@ -94,6 +93,7 @@ class StochasticActor(EvolvableNetwork):
             )
             net_config = dict(net_config.items()) | {"output_activation": None}
         self.head_net = self.create_mlp(self.latent_dim, self.output_size, "actor", net_config)
+        self.head_net._borrowed = self._parameters
 
     def change_activation(self, activation: str, output: bool = False) -> None:
         if output:

@@ -74,7 +74,7 @@ class EvolvableNetwork(EvolvableModule):
 
     @property
     def encoder_config(self) -> dict[str, Any]:
-        if type(self.encoder) in (EvolvableMLP, EvolvableMultiInput) or self.encoder_cls is None:
+        if self.encoder_cls is None:
             return self.encoder.net_config
         own = self.encoder.init_dict
         return {key: value for key, value in own.items() if key not in ("num_outputs", "device")}
@@ -139,9 +139,10 @@ class EvolvableNetwork(EvolvableModule):
 
     def recreate_encoder(self) -> None:
         """Give the encoder `latent_dim` outputs, keeping the weights that overlap."""
-        if self.encoder.num_outputs != self.latent_dim:
-            self.encoder.num_outputs = self.latent_dim
-            self.encoder.recreate_network()
+        encoder: Any = self.encoder
+        if encoder.num_outputs != self.latent_dim:
+            encoder.num_outputs = self.latent_dim
+            encoder.recreate_network()
 
     def recreate_network(self) -> None:
         """Follow a `latent_dim` that was set by hand. A head that is no MLP needs an override."""
