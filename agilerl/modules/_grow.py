@@ -134,7 +134,7 @@ def deepen_normalised(last: Block, activation: nn.Module, inputs: Tensor) -> Blo
     norm = adopt(nn.LayerNorm(last.width), last.norm)
     normal = norm(last.layer(inputs))
     if (threshold := _LINEAR_FROM.get(type(activation))) is not None:
-        replace(norm, "bias", norm.bias + threshold + normal.amin(0).neg().max().clamp(min=4))
+        replace(norm, "bias", norm.bias + threshold + (-normal.min()).clamp(min=4))
     else:
         replace(norm, "weight", norm.weight * _LINEAR_WITHIN.get(type(activation), _NARROW))
     new = Block(_identity(nn.Linear(last.width, last.width), last), last.norm, last.activation)
@@ -143,9 +143,8 @@ def deepen_normalised(last: Block, activation: nn.Module, inputs: Tensor) -> Blo
     # An Adam step moves an output by about lr * sum(|input|), and the shift makes that sum large.
     # This multiple leaves the step as small beside the signal as it is in an ordinary layer.
     passed = last(inputs)
-    multiple = (2 * passed.abs().mean()).clamp(min=1) / passed.std(1, correction=0).mean().clamp(
-        min=1e-4
-    )
+    signal = passed.std(1, correction=0).mean().clamp(min=1e-4)
+    multiple = (5 * passed.abs().mean()).clamp(min=1) / signal
     replace(new.layer, "weight", new.layer.weight * multiple)
     return new
 

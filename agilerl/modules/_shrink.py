@@ -87,7 +87,14 @@ def drop_linear(blocks: list[Block], inputs: Tensor) -> None:
     fits, errors = [], []
     for i, block in enumerate(blocks[:-1]):
         following, onward = blocks[i + 1], block(inputs)
-        weight, bias = _ridge(inputs, following.layer(onward))
+        targets = following.layer(onward)
+        if block.layer_norm is not None and following.layer_norm is not None:
+            # No linear layer can divide each row by its own deviation, as the block's norm does.
+            # It need not: the next norm ignores a row's scale.
+            deviation = block.layer(inputs).std(1, correction=0, keepdim=True) + 1e-6
+            targets = (targets - targets.mean(1, keepdim=True)) * deviation
+            targets /= targets.std(correction=0) + 1e-6
+        weight, bias = _ridge(inputs, targets)
         rest = following.finish(F.linear(inputs, weight, bias))
         errors.append((through(blocks[i + 2 :], rest) - outputs).square().mean())
         fits.append((weight, bias))

@@ -51,7 +51,11 @@ def _custom_encoder(
     accepted = _checks.arguments(cls)
     if "num_outputs" not in accepted:
         raise SettingError(f"To be an encoder, {cls.__name__} must take `num_outputs`.")
-    usual: dict[str, Any] = {"num_inputs": encoded_size(space), "observation_space": space, "name": name}
+    usual: dict[str, Any] = {
+        "num_inputs": encoded_size(space),
+        "observation_space": space,
+        "name": name,
+    }
     if is_image(space):
         usual["input_shape"] = image_shape(space)
     settings = usual | _checks.settings("encoder_config", config, cls, ())

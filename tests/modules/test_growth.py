@@ -166,7 +166,7 @@ def test_removing_a_layer_undoes_adding_one(layer_norm, activation):
     module.add_layer()
     module.remove_layer()
     assert module.hidden_size == [32]
-    assert relative_change(module(x), before) < 0.05
+    assert relative_change(module(x), before) < 0.02
 
 
 @pytest.mark.parametrize("stride", [1, 2])
