@@ -42,6 +42,17 @@ def check_observation_space(space: object) -> None:
             )
 
 
+def same_layout(first: spaces.Space, second: spaces.Space) -> bool:
+    """Whether networks for one space fit the other. A Box's bounds and type may differ."""
+    one, other = dict(leaves(first)), dict(leaves(second))
+    return one.keys() == other.keys() and all(
+        type(part) is type(other[path]) and part.shape == other[path].shape
+        if isinstance(part, spaces.Box)
+        else part == other[path]
+        for path, part in one.items()
+    )
+
+
 def is_image(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3
 
@@ -56,6 +67,18 @@ def image_shape(space: spaces.Space) -> tuple[int, int, int]:
     if last < min(first, middle) and (last <= 4 or first == middle):
         return last, first, middle
     return first, middle, last
+
+
+def channels_first_space(space: spaces.Space) -> spaces.Space:
+    """`space` with the last axis of each image moved to the front."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, channels_first_space(part)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(channels_first_space, space))
+    if isinstance(space, spaces.Box) and is_image(space):
+        low, high = (bound.transpose(2, 0, 1) for bound in (space.low, space.high))
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    return space
 
 
 def encoded_size(space: spaces.Space) -> int:

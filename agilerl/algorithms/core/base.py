@@ -1,0 +1,161 @@
+"""What every single-agent algorithm shares."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from gymnasium import spaces
+from torch import Tensor
+
+from agilerl.algorithms.core.acting import evaluation_policy
+from agilerl.algorithms.core.evolvable import Device, EvolvableAlgorithm
+from agilerl.algorithms.core.registry import HyperparameterConfig
+from agilerl.algorithms.core.settings import (
+    COUNT,
+    check_switch,
+)
+from agilerl.cohort.cohort import Cohort
+from agilerl.cohort.evaluation import mean_returns
+from agilerl.errors import SettingError
+from agilerl.spaces.actions import mask_rows, to_env
+from agilerl.spaces.observations import (
+    ObservationCodec,
+    check_observation_space,
+    first_leaf,
+    map_tree,
+)
+from agilerl.vector.shared import VectorLanes
+
+__all__ = ["EvolvableAlgorithm", "RLAlgorithm"]
+
+
+class RLAlgorithm(EvolvableAlgorithm):
+    """A single agent with one observation space and one action space.
+
+    An algorithm writes `_act` and its update over a cohort's member axis. Its public `get_action`
+    and `learn` call those on a cohort of one.
+    """
+
+    #: Which of the built-in loops trains it.
+    _FAMILY: ClassVar[str | None] = None
+    #: Methods that a subclass may override. Its members then run one by one, through them.
+    _OVERRIDABLE: ClassVar[tuple[str, ...]] = (
+        "get_action",
+        "learn",
+        "test",
+        "preprocess_observation",
+    )
+
+    learn_step: int
+    gamma: float
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        index: int,
+        hp_config: HyperparameterConfig | None = None,
+        device: Device = "cpu",
+        accelerator: Any = None,
+        torch_compiler: Any = None,
+        normalize_images: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(index, hp_config, device, accelerator, torch_compiler, name)
+        check_observation_space(observation_space)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.action_dim = spaces.flatdim(action_space)
+        self.normalize_images = normalize_images
+
+    @classmethod
+    def population(
+        cls,
+        size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        wrapper_cls: Any = None,
+        wrapper_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> list[Self]:
+        """`size` new agents, indexed from 0, each inside `wrapper_cls` if one is given."""
+        if not isinstance(size, (int, np.integer)) or size < 1:
+            raise SettingError(f"A population's size must be at least 1, not {size!r}.")
+        agents = [cls(observation_space, action_space, index=i, **kwargs) for i in range(size)]
+        if wrapper_cls is None:
+            return agents
+        return [wrapper_cls(agent, **(wrapper_kwargs or {})) for agent in agents]
+
+    @property
+    def normalize_images(self) -> bool:
+        return self._normalize_images
+
+    @normalize_images.setter
+    def normalize_images(self, normalize: bool) -> None:
+        self._normalize_images = check_switch("normalize_images", normalize)
+        self._codec = ObservationCodec(self.observation_space, normalize, self.torch_device)
+
+    def preprocess_observation(self, observation: Any) -> Any:
+        """One observation or a batch, as the batch of float tensors that the networks take."""
+        return self._codec.encode(self._codec.rows(observation))
+
+    def get_action(self, obs: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define get_action().")
+
+    def learn(self, experiences: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define learn().")
+
+    def test(self, env: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define test().")
+
+    @staticmethod
+    def _act(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> Tensor:
+        """Actions [member, row, ...] for raw observations, counted from zero and flat."""
+        raise NotImplementedError
+
+    def _switches(self) -> Hashable:
+        """What changes the shape of the update. Members stack only if they agree on it."""
+        return (self.normalize_images,)
+
+    def _why_alone(self) -> str | None:
+        overridden = [name for name in self._OVERRIDABLE if self._overrides(name)]
+        return f"{overridden[0]}() is overridden" if overridden else None
+
+    def _encode(self, raw: Any) -> Any:
+        """Network input for raw observations [member, row, ...]."""
+        if self._overrides("preprocess_observation"):
+            own = self.preprocess_observation(map_tree(lambda t: t[0], raw))
+            return map_tree(lambda t: t[None], own)
+        return self._codec.encode(raw)
+
+    def _alone(self, obs: Any, action_mask: Any) -> tuple[Cohort[Self], Any, Tensor | None]:
+        """A script's observations and masks, as a batch for this agent's cohort of one."""
+        rows, cohort = self._codec.rows(obs), self._cohort()
+        mask = mask_rows(self.action_space, action_mask, self.torch_device)
+        cohort.use_rows([len(first_leaf(rows))])
+        return cohort, map_tree(lambda t: t[None], rows), None if mask is None else mask[None]
+
+    def _for_env(self, action: np.ndarray) -> np.ndarray:
+        """An action as `get_action` gives it in training, as the environment must get it."""
+        return to_env(self.action_space, action)
+
+    def _test(
+        self,
+        env: Any,
+        swap_channels: bool,
+        max_steps: int | None,
+        loop: int,
+        callback: Callable[[float, dict[str, Any]], object] | None = None,
+    ) -> np.float64:
+        was_training, means = self.training, []
+        self.set_training_mode(False)
+        try:
+            for _ in range(COUNT.check("loop", loop)):
+                lanes = VectorLanes(env).reset()
+                act = evaluation_policy(self._cohort(), swap_channels)
+                means.append(mean_returns(act, lanes, max_steps)[0])
+                if callback is not None:
+                    callback(means[-1] * lanes.shape[1], lanes.info)
+        finally:
+            self.set_training_mode(was_training)
+        self.fitness.append(np.mean(means))
+        return self.fitness[-1]

@@ -1,0 +1,346 @@
+"""Proximal policy optimisation (arXiv:1707.06347)."""
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from agilerl.algorithms.core import settings as domain
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.algorithms.core.registry import HyperparameterConfig
+from agilerl.cohort.cohort import Cohort
+from agilerl.cohort.minibatches import Minibatches
+from agilerl.components.rollout import Rollout
+from agilerl.components.rollout_buffer import RolloutBuffer
+from agilerl.errors import SettingError
+from agilerl.losses.policy import approximate_kl, clipped_policy_loss, standardise
+from agilerl.networks.actors import StochasticActor
+from agilerl.networks.base import EvolvableNetwork
+from agilerl.networks.value_networks import ValueNetwork
+from agilerl.spaces.actions import check_action_space, to_env, to_space
+from agilerl.spaces.distributions import Distribution, distribution
+from agilerl.spaces.observations import map_tree
+from agilerl.typing import BPTTSequenceType, refuse_recurrence
+
+__all__ = ["PPO"]
+
+
+class PPO(RLAlgorithm):
+    """Learns a stochastic policy and its value from its own latest rollout.
+
+    Args:
+        batch_size: Rows in each update.
+        lr: Adam's learning rate.
+        learn_step: Environment steps in a rollout, over all environments.
+        gamma: The discount.
+        gae_lambda: How much of the trace the advantages keep.
+        action_std_init: The log standard deviation that a Box policy starts with.
+        clip_coef: How far an update may move an action's probability ratio from 1.
+        ent_coef: The weight of the entropy bonus.
+        vf_coef: The weight of the value loss.
+        max_grad_norm: The gradient's norm, over actor and critic, is clipped to this.
+        target_kl: Stop learning from a rollout once a pass ends this far from the old policy.
+        normalize_images: Scale images to [0, 1] by their space's bounds.
+        update_epochs: Passes over each rollout.
+        actor_network: A StochasticActor, or any module that gives logits (means, for a Box).
+        critic_network: A module that gives one value.
+        share_encoders: The critic uses the actor's encoder, if both have one of the same shape.
+        num_envs: How many environments `rollout_buffer` has room for.
+        use_rollout_buffer: Keep a `rollout_buffer`, for `collect_rollouts` and `learn()`.
+        backend: "auto", or one of "fused", "eager" and "modules".
+    """
+
+    _DOMAINS: ClassVar = {
+        "batch_size": domain.COUNT,
+        "lr": domain.POSITIVE,
+        "learn_step": domain.COUNT,
+        "gamma": domain.FRACTION,
+        "gae_lambda": domain.FRACTION,
+        "action_std_init": domain.REAL,
+        "clip_coef": domain.NON_NEGATIVE,
+        "ent_coef": domain.NON_NEGATIVE,
+        "vf_coef": domain.NON_NEGATIVE,
+        "max_grad_norm": domain.NON_NEGATIVE,
+        "target_kl": domain.OPTIONAL_NON_NEGATIVE,
+        "update_epochs": domain.COUNT,
+        "num_envs": domain.COUNT,
+    }
+    _FAMILY = "on-policy"
+    _MUTATES_ACTIVATION = False
+
+    gae_lambda: float
+    num_envs: int
+    use_rollout_buffer: bool
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        index: int = 0,
+        hp_config: HyperparameterConfig | None = None,
+        net_config: dict[str, Any] | None = None,
+        batch_size: int = 64,
+        lr: float = 1e-4,
+        learn_step: int = 2048,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        mut: str | None = None,
+        action_std_init: float = 0.0,
+        clip_coef: float = 0.2,
+        ent_coef: float = 0.01,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        target_kl: float | None = None,
+        normalize_images: bool = True,
+        update_epochs: int = 4,
+        actor_network: nn.Module | None = None,
+        critic_network: nn.Module | None = None,
+        share_encoders: bool = True,
+        num_envs: int = 1,
+        use_rollout_buffer: bool = False,
+        rollout_buffer_config: dict[str, Any] | None = None,
+        recurrent: bool = False,
+        device: str | torch.device = "cpu",
+        accelerator: Any = None,
+        wrap: bool = True,
+        bptt_sequence_type: BPTTSequenceType | str = BPTTSequenceType.CHUNKED,
+        max_seq_len: int | None = None,
+        *,
+        backend: str = "auto",
+    ) -> None:
+        check_action_space(action_space, "PPO")
+        refuse_recurrence(recurrent=recurrent)
+        super().__init__(
+            observation_space, action_space, index, hp_config, device, accelerator, name="PPO"
+        )
+        self._configure(
+            backend,
+            batch_size=batch_size,
+            lr=lr,
+            learn_step=learn_step,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            action_std_init=action_std_init,
+            clip_coef=clip_coef,
+            ent_coef=ent_coef,
+            vf_coef=vf_coef,
+            max_grad_norm=max_grad_norm,
+            target_kl=target_kl,
+            normalize_images=normalize_images,
+            update_epochs=update_epochs,
+            share_encoders=share_encoders,
+            num_envs=num_envs,
+            use_rollout_buffer=use_rollout_buffer,
+        )
+        self.mut, self.net_config = mut, copy.deepcopy(net_config)
+        self.recurrent, self.max_seq_len = recurrent, max_seq_len
+        self.bptt_sequence_type = BPTTSequenceType(bptt_sequence_type)
+        self.rollout_buffer_config = dict(rollout_buffer_config or {})
+        self._rollout_buffer: RolloutBuffer | None = None
+        if rollout_buffer_config:
+            self.create_rollout_buffer()
+
+        self.actor, self.critic = self._own_copies(actor_network, critic_network)
+        self._build_networks(share_encoders, action_std_init)
+        self.reinit_optimizers()
+
+    def _build_networks(self, share: bool, log_std: float) -> None:
+        settings = domain.network_settings(self.net_config, StochasticActor)
+        settings["device"] = self.device
+        if self.actor is None:
+            self.actor = StochasticActor(
+                self.observation_space,
+                self.action_space,
+                action_std_init=log_std,
+                encoder_name="shared_encoder" if share else "actor_encoder",
+                **settings,
+            )
+        elif isinstance(self.action_space, spaces.Box) and not hasattr(self.actor, "log_std"):
+            start = torch.full((1, self.action_dim), float(log_std), device=self.device)
+            self.actor.log_std = nn.Parameter(start)
+        if self.critic is None:
+            settings.pop("squash_output", None)
+            head = settings.pop("head_config", None) or {"hidden_size": [16], "min_mlp_nodes": 16}
+            self.critic = ValueNetwork(
+                self.observation_space,
+                head_config={**head, "output_activation": None},
+                encoder_name="shared_encoder" if share else "critic_encoder",
+                **settings,
+            )
+        networks = self.actor, self.critic
+        self.share_encoders = share and all(isinstance(net, EvolvableNetwork) for net in networks)
+        self.share_encoders = self.share_encoders and len({net.latent_dim for net in networks}) == 1
+        if self.share_encoders:
+            self.critic.encoder = self.actor.encoder
+
+    # Over a cohort's member axis.
+
+    @staticmethod
+    def _policy(cohort: Cohort, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        space = cohort.lead.action_space
+        log_std = cohort.parameter("actor", "log_std") if isinstance(space, spaces.Box) else None
+        return distribution(space, outputs, mask, log_std, cohort.lead._squashes)
+
+    @classmethod
+    def _assess(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Distribution, Tensor]:
+        """The policy and the value for raw observations."""
+        outputs, value = cohort.forward(cohort.lead._encode(obs), "actor", "critic")
+        return cls._policy(cohort, outputs, mask), value.squeeze(-1)
+
+    @staticmethod
+    def _act(cohort: Cohort, obs: Any, mask: Tensor | None) -> Tensor:
+        (outputs,) = cohort.forward(cohort.lead._encode(obs), "actor")
+        return PPO._policy(cohort, outputs, mask).sample()
+
+    @classmethod
+    def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """One step. Returns the loss [member], and the entropy and log ratio [member, row]."""
+        policy, value = cls._assess(cohort, batch["obs"], batch.get("mask"))
+        # A row that is not valid may hold anything, and must not overflow.
+        log_ratio = (policy.log_prob(batch["action"]) - batch["log_prob"]).clamp(max=20)
+        entropy = policy.entropy()
+        rows = (
+            clipped_policy_loss(log_ratio, batch["advantage"], cohort.setting("clip_coef"))
+            + 0.5 * cohort.setting("vf_coef")[:, None] * (value - batch["return"]).square()
+            - cohort.setting("ent_coef")[:, None] * entropy
+        )
+        loss = cohort.mean(rows, batch["valid"])
+        cohort.step("optimizer", loss, cohort.setting("max_grad_norm"))
+        return loss.detach(), entropy.detach(), log_ratio.detach()
+
+    @classmethod
+    def _learn(
+        cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int]
+    ) -> dict[str, Tensor]:
+        """Every member's passes over its `sizes` rows. Returns its mean loss and first entropy."""
+        rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
+        batches = Minibatches(cohort, rows, sizes, [m.update_epochs for m in cohort.members])
+        limits = {i: m.target_kl for i, m in enumerate(cohort.members) if m.target_kl is not None}
+        losses, taken, first_entropy = [], [], None
+        for batch in batches:
+            loss, entropy, log_ratio = cls._update(cohort, batch)
+            losses.append(loss)
+            taken.append(cohort.rows.active)
+            if first_entropy is None:
+                first_entropy = cohort.mean(entropy, batch["valid"])
+            if due := [i for i in limits if batches.ended_epoch(i)]:
+                divergence = cohort.mean(approximate_kl(log_ratio), batch["valid"]).tolist()
+                for i in due:
+                    if divergence[i] > limits[i]:
+                        batches.stop(i)
+        assert first_entropy is not None
+        return {"loss": sum(losses) / torch.stack(taken).sum(0), "entropy": first_entropy}
+
+    @classmethod
+    def _learn_from(cls, cohort: Cohort, rollout: Rollout) -> dict[str, Tensor]:
+        rows = rollout.rows(cohort.setting("gamma"), cohort.setting("gae_lambda"))
+        return cls._learn(cohort, rows, [length * rollout.num_envs for length in rollout.lengths])
+
+    @property
+    def _squashes(self) -> bool:
+        return getattr(self.actor, "squash_output", False)
+
+    def _switches(self) -> Hashable:
+        return super()._switches(), self._squashes
+
+    def _for_env(self, action: np.ndarray) -> np.ndarray:
+        return to_env(self.action_space, action, self._squashes)
+
+    # One agent.
+
+    @property
+    def rollout_buffer(self) -> RolloutBuffer | None:
+        """Room for `learn_step` steps. It follows the agent's settings as they mutate."""
+        if not self.use_rollout_buffer:
+            return None
+        if self._rollout_buffer is None or self._buffer_for != (self.learn_step, self.num_envs):
+            self.create_rollout_buffer()
+        assert self._rollout_buffer is not None
+        self._rollout_buffer.gamma, self._rollout_buffer.gae_lambda = self.gamma, self.gae_lambda
+        return self._rollout_buffer
+
+    @rollout_buffer.setter
+    def rollout_buffer(self, buffer: RolloutBuffer | None) -> None:
+        self._rollout_buffer, self._buffer_for = buffer, (self.learn_step, self.num_envs)
+        self.use_rollout_buffer = buffer is not None
+
+    def create_rollout_buffer(self) -> None:
+        """Replace `rollout_buffer` with an empty one."""
+        options = {"capacity": -(-self.learn_step // self.num_envs), "device": self.device}
+        self.rollout_buffer = RolloutBuffer(
+            observation_space=self.observation_space,
+            action_space=self.action_space,
+            num_envs=self.num_envs,
+            **options | self.rollout_buffer_config,
+        )
+
+    @torch.no_grad()
+    def get_action(
+        self, obs: Any, action_mask: Any = None, hidden_state: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """A sampled action for each observation, its log-probability, the entropy and the value.
+
+        In training mode a Box action is the sample itself, to be stored. Otherwise it is in bounds.
+        """
+        refuse_recurrence(hidden_state=hidden_state)
+        policy, value = self._assess(*self._alone(obs, action_mask))
+        sample = policy.sample()
+        action = to_space(self.action_space, sample[0])
+        if not self.training and isinstance(self.action_space, spaces.Box):
+            action = self._for_env(action)
+        log_prob, entropy = policy.log_prob(sample), policy.entropy()
+        return action, *(t[0].float().cpu().numpy() for t in (log_prob, entropy, value))  # type: ignore[return-value]
+
+    def learn(
+        self,
+        experiences: Sequence[Any] | None = None,
+        *,
+        valid: Any = None,
+        truncated: Any = None,
+        action_masks: Any = None,
+    ) -> float:
+        """Learn from one rollout, and return the mean loss.
+
+        With no arguments, the rollout is `rollout_buffer`. Otherwise it is the tuple `(obs, actions,
+        log_probs, rewards, dones, values, next_obs, next_done)`: see `Rollout.from_steps`.
+        """
+        cohort = self._cohort()
+        if experiences is not None:
+            with torch.no_grad():
+                rollout = Rollout.from_steps(
+                    experiences,
+                    self._codec,
+                    self.action_space,
+                    lambda obs: self._assess(*self._alone(obs, None))[1],
+                    valid=valid,
+                    truncated=truncated,
+                    action_masks=action_masks,
+                )
+            return self._learn_from(cohort, rollout)["loss"].item()
+        if self.rollout_buffer is None or not (valid is truncated is action_masks is None):
+            raise SettingError(
+                "learn() needs experiences, or an agent with use_rollout_buffer=True."
+            )
+        rows = map_tree(lambda t: t.to(self.torch_device), self.rollout_buffer._rows())
+        return self._learn(cohort, rows, [rows["valid"].shape[1]])["loss"].item()
+
+    def test(
+        self,
+        env: Any,
+        swap_channels: bool = False,
+        max_steps: int | None = None,
+        loop: int = 3,
+        vectorized: bool = True,
+        callback: Callable[[float, dict[str, Any]], object] | None = None,
+    ) -> np.float64:
+        """The mean return of `loop` episodes in each environment, also added to `fitness`.
+
+        Actions are sampled. After each loop, `callback` gets the summed return and the last info.
+        """
+        if not vectorized and getattr(env, "num_envs", 1) > 1:
+            raise SettingError(f"vectorized is False, but env has {env.num_envs} environments.")
+        return self._test(env, swap_channels, max_steps, loop, callback)

@@ -1,0 +1,208 @@
+"""One agent's on-policy experience, step by step, for hand-written loops."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
+from tensordict import TensorDict
+from torch import Tensor
+
+from agilerl.components.data import to_tensordict
+from agilerl.components.rollout import Rollout
+from agilerl.errors import SettingError
+from agilerl.spaces.actions import from_space, mask_array
+from agilerl.spaces.observations import ObservationCodec, as_tensor, map_tree
+from agilerl.typing import BPTTSequenceType, refuse_recurrence
+
+__all__ = ["RolloutBuffer"]
+
+_NUMBERS = ("rewards", "values", "next_values", "log_probs", "advantages", "returns")
+_FLAGS = ("dones", "truncated", "valid", "episode_starts")
+
+
+class RolloutBuffer:
+    """Up to `capacity` steps of `num_envs` environments, in `buffer`, a TensorDict [time, env]."""
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        num_envs: int = 1,
+        device: str | torch.device = "cpu",
+        gae_lambda: float = 0.95,
+        gamma: float = 0.99,
+        recurrent: bool = False,
+        hidden_state_architecture: Any = None,
+        use_gae: bool = True,
+        wrap_at_capacity: bool = False,
+        max_seq_len: int | None = None,
+        bptt_sequence_type: BPTTSequenceType | str = BPTTSequenceType.CHUNKED,
+    ) -> None:
+        refuse_recurrence(recurrent=recurrent, hidden_state_architecture=hidden_state_architecture)
+        if capacity < 1 or num_envs < 1:
+            raise SettingError(f"capacity and num_envs must be positive: {capacity}, {num_envs}.")
+        self.capacity, self.num_envs, self.device = capacity, num_envs, device
+        self.observation_space, self.action_space = observation_space, action_space
+        self.gae_lambda, self.gamma, self.use_gae = gae_lambda, gamma, use_gae
+        self.recurrent, self.wrap_at_capacity = recurrent, wrap_at_capacity
+        self.max_seq_len = max_seq_len
+        self.bptt_sequence_type = BPTTSequenceType(bptt_sequence_type)
+        self._codec = ObservationCodec(observation_space, False, torch.device("cpu"))
+        self._buffer: TensorDict | None = None
+        self.reset()
+
+    @property
+    def buffer(self) -> TensorDict:
+        if self._buffer is None:
+            shape = (self.capacity, self.num_envs)
+
+            def room(space: spaces.Space) -> Any:
+                empty = create_empty_array(space, self.capacity * self.num_envs)
+                return to_tensordict(map_tree(lambda a: a.reshape(*shape, *a.shape[1:]), empty))
+
+            actions = room(self.action_space)
+            fields = {
+                "observations": room(self.observation_space),
+                "next_observations": room(self.observation_space),
+                "actions": actions.reshape(*shape, *(actions.shape[2:] or (1,))).float(),
+                **{name: torch.zeros(shape) for name in _NUMBERS},
+                **{name: torch.zeros(shape, dtype=torch.bool) for name in _FLAGS},
+            }
+            self._buffer = TensorDict(fields, batch_size=shape)
+        return self._buffer
+
+    @property
+    def full(self) -> bool:
+        return self._added >= self.capacity
+
+    @property
+    def pos(self) -> int:
+        return self._added % self.capacity if self.wrap_at_capacity else self._added
+
+    def size(self) -> int:
+        """How many rows it holds, over all environments."""
+        return min(self._added, self.capacity) * self.num_envs
+
+    def reset(self) -> None:
+        self._added, self._has_advantages = 0, False
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        done: Any,
+        value: Any,
+        log_prob: Any,
+        next_obs: Any = None,
+        hidden_state: Any = None,
+        next_hidden_state: Any = None,
+        episode_start: Any = None,
+        action_mask: Any = None,
+        *,
+        truncated: Any = False,
+        valid: Any = True,
+        next_value: Any = np.nan,
+    ) -> None:
+        """Add one step. `done` says that this step terminated the episode.
+
+        A `truncated` step bootstraps from `next_value`, or else from the next row's value, which
+        under next-step autoreset is the final observation's. Rows that are not `valid`, such as
+        those reset steps, are not learned from.
+        """
+        refuse_recurrence(hidden_state=hidden_state, next_hidden_state=next_hidden_state)
+        if self.full and not self.wrap_at_capacity:
+            raise SettingError(f"The rollout buffer is full at {self.capacity} steps: reset() it.")
+        buffer, t = self.buffer, self.pos
+        columns = {
+            "rewards": reward,
+            "dones": done,
+            "values": value,
+            "log_probs": log_prob,
+            "truncated": truncated,
+            "valid": valid,
+            "next_values": next_value,
+            "episode_starts": False if episode_start is None else episode_start,
+        }
+        for name, column in columns.items():
+            buffer[name][t] = as_tensor(column).detach().reshape(-1)
+        buffer["actions"][t] = as_tensor(action).detach().reshape(buffer["actions"].shape[1:])
+        for name, observation in ("observations", obs), ("next_observations", next_obs):
+            if observation is not None:
+                buffer[name][t] = to_tensordict(self._codec.rows(observation))
+        if action_mask is not None or "action_masks" in buffer:
+            self._masks()[t] = as_tensor(mask_array(self.action_space, action_mask))
+        self._added, self._has_advantages = self._added + 1, False
+
+    def compute_returns_and_advantages(self, last_value: Any, last_done: Any) -> None:
+        """`last_value` is that of the observation after the last step, unless `last_done`."""
+        order = self._order()
+        steps = self.buffer[order]
+        last = as_tensor(last_value).detach().cpu().float().reshape(1, -1).expand(1, self.num_envs)
+        following = torch.cat([steps["values"][1:], last])
+        terminated = steps["dones"].clone()
+        terminated[-1] |= as_tensor(last_done).cpu().reshape(-1).bool() & ~steps["truncated"][-1]
+        rollout = Rollout(
+            lengths=[len(order)],
+            obs=None,
+            action=steps["actions"][None],
+            mask=None,
+            log_prob=steps["log_probs"][None],
+            value=steps["values"][None],
+            next_value=following.where(steps["next_values"].isnan(), steps["next_values"])[None],
+            reward=steps["rewards"][None],
+            terminated=terminated[None],
+            truncated=steps["truncated"][None],
+            valid=steps["valid"][None],
+        )
+        gae_lambda = torch.tensor([self.gae_lambda if self.use_gae else 1.0])
+        advantages = rollout.advantages(torch.tensor([self.gamma]), gae_lambda)[0]
+        self.buffer["advantages"][order] = advantages
+        self.buffer["returns"][order] = advantages + steps["values"]
+        self._has_advantages = True
+
+    def get_tensor_batch(
+        self, batch_size: int | None = None, device: str | torch.device | None = None
+    ) -> TensorDict:
+        """The valid rows, flat and in order, or `batch_size` of them at random."""
+        rows = self.buffer[self._order()].reshape(-1)
+        rows = rows[rows["valid"]]
+        if batch_size is not None and batch_size < len(rows):
+            rows = rows[torch.randperm(len(rows))[:batch_size]]
+        return rows.to(device or self.device)
+
+    def get(self, batch_size: int | None = None) -> dict[str, Any]:
+        """As `get_tensor_batch`, in NumPy arrays."""
+        return map_tree(Tensor.numpy, self.get_tensor_batch(batch_size, "cpu").to_dict())
+
+    def _order(self) -> Tensor:
+        """The filled steps, oldest first."""
+        return torch.arange(max(0, self._added - self.capacity), self._added) % self.capacity
+
+    def _masks(self) -> Tensor:
+        if "action_masks" not in self.buffer:
+            shape = (self.capacity, self.num_envs, spaces.flatdim(self.action_space))
+            self.buffer["action_masks"] = torch.ones(shape, dtype=torch.bool)
+        return self.buffer["action_masks"]
+
+    def _rows(self) -> dict[str, Any]:
+        """What an update needs, as the rows [1, time * env, ...] of a cohort of one."""
+        if not self._has_advantages:
+            raise SettingError(
+                "The rollout buffer has no advantages to learn from. Call collect_rollouts, or "
+                "add steps and then call compute_returns_and_advantages."
+            )
+        steps = self.buffer[self._order()].reshape(-1)
+        rows = {
+            "obs": self._codec.rows(steps["observations"]),
+            "action": from_space(self.action_space, steps["actions"], len(steps)),
+            "log_prob": steps["log_probs"],
+            "advantage": steps["advantages"],
+            "return": steps["returns"],
+            "valid": steps["valid"],
+            **({"mask": steps["action_masks"]} if "action_masks" in steps else {}),
+        }
+        return map_tree(lambda tensor: tensor[None], rows)

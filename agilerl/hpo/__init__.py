@@ -1,0 +1,3 @@
+"""Evolution: who replaces whom, and with which change."""
+
+__all__: list[str] = []

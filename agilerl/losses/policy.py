@@ -1,0 +1,51 @@
+"""Policy-gradient losses and advantages."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_policy_loss(
+    log_ratio: Tensor,  # [member, row] new minus old log-probability
+    advantage: Tensor,  # [member, row]
+    clip: Tensor,  # [member]
+) -> Tensor:  # [member, row]
+    """PPO's clipped objective, negated (arXiv:1707.06347, eq. 7)."""
+    ratio = log_ratio.exp()
+    # The minimum of the two terms only ever bounds the ratio on the side that gains.
+    bound = 1 + clip[:, None] * advantage.sign()
+    return torch.where((ratio.detach() - bound) * advantage > 0, bound, ratio) * -advantage
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(old, new) from samples of the old policy."""
+    return log_ratio.expm1() - log_ratio
+
+
+def generalised_advantages(
+    reward: Tensor,  # [member, time, env], as are the next four
+    value: Tensor,
+    next_value: Tensor,  # of the true next observation, also where an episode ends
+    terminated: Tensor,
+    ended: Tensor,  # terminated, truncated, or the last step that there is
+    gamma: Tensor,  # [member]
+    gae_lambda: Tensor,  # [member]
+) -> Tensor:
+    """GAE (arXiv:1506.02438). Only termination stops the bootstrap; any end cuts the trace."""
+    gamma, gae_lambda = gamma[:, None, None], gae_lambda[:, None, None]
+    advantage = reward + torch.where(terminated, 0, gamma * next_value) - value
+    steps, decay = advantage.unbind(1), (gamma * gae_lambda * ~ended).unbind(1)
+    for t in reversed(range(len(steps) - 1)):
+        steps[t].addcmul_(decay[t], steps[t + 1])
+    return advantage
+
+
+def standardise(values: Tensor, valid: Tensor) -> Tensor:
+    """Zero mean and unit variance over each member's valid rows, and zero elsewhere.
+
+    A member with one valid row keeps it as it is, since it has nothing to compare it with.
+    """
+    values = torch.where(valid, values, 0)
+    count = valid.sum(1, keepdim=True)
+    centred = (values - values.double().sum(1, keepdim=True).div(count).float()) * valid
+    deviation = (centred.square().sum(1, keepdim=True) / (count - 1)).sqrt()
+    return torch.where(count > 1, centred / (deviation + 1e-8), values)

@@ -1,0 +1,22 @@
+"""Targets for value learning."""
+
+import torch
+from torch import Tensor
+
+
+def best_action(q: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The index of the highest legal value along the last axis."""
+    return (q if mask is None else torch.where(mask, q, -torch.inf)).max(-1).indices
+
+
+def q_learning_target(
+    reward: Tensor,  # [member, row]
+    terminated: Tensor,  # [member, row]
+    next_q: Tensor,  # [member, row, action] from the target network
+    selector: Tensor,  # like next_q: next_q again, or the online network's for double DQN
+    gamma: Tensor,  # [member]
+    next_mask: Tensor | None = None,  # like next_q, true where an action is legal
+) -> Tensor:  # [member, row]
+    """The reward, plus the discounted value of the selector's best action (arXiv:1509.06461)."""
+    next_value = next_q.gather(-1, best_action(selector, next_mask)[..., None]).squeeze(-1)
+    return reward + torch.where(terminated, 0, gamma[:, None] * next_value)

@@ -1,0 +1,160 @@
+"""AgileRL's helpers for building populations and environments."""
+
+import difflib
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from tqdm import tqdm
+
+from agilerl.algorithms import DQN, PPO
+from agilerl.algorithms.core.registry import HyperparameterConfig
+from agilerl.errors import SettingError, unknown_name
+from agilerl.spaces.observations import channels_first_space
+from agilerl.storage.archive import StrPath
+from agilerl.training.classic import save_elite_agent
+from agilerl.vector.recipe import Recipe, check_box2d
+
+__all__ = [
+    "create_population",
+    "default_progress_bar",
+    "make_vect_envs",
+    "observation_space_channels_to_first",
+    "print_hyperparams",
+    "tournament_selection_and_mutation",
+]
+
+_SHARED_KEYS = ("BATCH_SIZE", "LR", "LEARN_STEP", "GAMMA")
+_PPO_KEYS = (
+    *("GAE_LAMBDA", "ACTION_STD_INIT", "CLIP_COEF", "ENT_COEF", "VF_COEF", "MAX_GRAD_NORM"),
+    *("TARGET_KL", "UPDATE_EPOCHS", "SHARE_ENCODERS", "RECURRENT", "USE_ROLLOUT_BUFFER"),
+    *("BPTT_SEQUENCE_TYPE", "MAX_SEQ_LEN"),
+)
+#: For each algorithm: its class, its INIT_HP keys, and the defaults that differ from the class's.
+_ALGORITHMS: dict[str, tuple[Any, tuple[str, ...], dict[str, Any]]] = {
+    "PPO": (PPO, _SHARED_KEYS + _PPO_KEYS, {"action_std_init": 0.6}),
+    "DQN": (DQN, (*_SHARED_KEYS, "TAU", "DOUBLE", "CUDAGRAPHS"), {}),
+}
+
+
+def create_population(
+    algo: str,
+    net_config: dict[str, Any] | None,
+    INIT_HP: dict[str, Any],
+    observation_space: gym.Space | None = None,
+    action_space: gym.Space | None = None,
+    hp_config: HyperparameterConfig | None = None,
+    actor_network: Any = None,
+    critic_network: Any = None,
+    agent_wrapper: Callable[..., Any] | None = None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    population_size: int = 1,
+    num_envs: int = 1,
+    device: Any = "cpu",
+    accelerator: Any = None,
+    torch_compiler: Any = None,
+    tokenizer: Any = None,
+    model_name: str | None = None,
+    lora_config: Any = None,
+    vllm_config: Any = None,
+    algo_kwargs: dict[str, Any] | None = None,
+) -> list[Any]:
+    """`population_size` agents. Each INIT_HP key that `algo` knows sets the argument of its name."""
+    if algo not in _ALGORITHMS:
+        raise unknown_name("algorithm", algo, _ALGORITHMS)
+    cls, keys, defaults = _ALGORITHMS[algo]
+    INIT_HP = INIT_HP or {}
+    for key in INIT_HP:  # scripts keep keys of their own here, so only a near miss is pointed out
+        near = difflib.get_close_matches(str(key).upper(), keys, n=1, cutoff=0.88)
+        if near and near[0] not in INIT_HP:
+            warnings.warn(f"{algo} does not read {key!r}. Did you mean {near[0]!r}?", stacklevel=2)
+    settings = defaults | {key.lower(): INIT_HP[key] for key in keys if key in INIT_HP}
+    unused = {
+        "torch_compiler": torch_compiler,
+        "tokenizer": tokenizer,
+        "model_name": model_name,
+        "lora_config": lora_config,
+        "vllm_config": vllm_config,
+    }
+    if cls is PPO:
+        settings |= {"num_envs": num_envs, "critic_network": critic_network}
+    else:
+        unused["critic_network"] = critic_network
+    if given := [name for name, value in unused.items() if value is not None]:
+        warnings.warn(f"{algo} does not use {', '.join(given)}.", stacklevel=2)
+    settings |= {
+        "net_config": net_config,
+        "hp_config": hp_config,
+        "actor_network": actor_network,
+        "device": device,
+        "accelerator": accelerator,
+    }
+    return cls.population(
+        population_size,
+        observation_space,
+        action_space,
+        agent_wrapper,
+        wrapper_kwargs,
+        **settings | (algo_kwargs or {}),
+    )
+
+
+def make_vect_envs(
+    env_name: str | None = None,
+    num_envs: int = 1,
+    *,
+    make_env: Callable[..., gym.Env] | None = None,
+    should_async_vector: bool = True,
+    **env_kwargs: Any,
+) -> gym.vector.VectorEnv:
+    """A Gymnasium vector environment with next-step autoreset, from an id or else from `make_env`.
+
+    It remembers how it was made, so the built-in loops can give every member its own.
+    """
+    source = make_env if env_name is None else env_name
+    if source is None:
+        raise SettingError("make_vect_envs needs env_name or make_env.")
+    return Recipe(source, env_kwargs, num_envs=num_envs).vectorised(should_async_vector)
+
+
+def tournament_selection_and_mutation(
+    population: Sequence[Any],
+    tournament: Any,
+    mutation: Any,
+    env_name: str,
+    algo: str | None = None,
+    elite_path: StrPath | None = None,
+    save_elite: bool = False,
+    accelerator: Any = None,
+    language_model: bool = False,
+) -> list[Any]:
+    """The next generation. With `save_elite`, the best agent is written to `elite_path`."""
+    if language_model or (accelerator is not None and accelerator.num_processes > 1):
+        raise SettingError("Language models and several processes are not supported yet.")
+    elite, children = tournament.select(population)
+    if save_elite:
+        save_elite_agent(elite, elite_path, env_name, algo or type(elite).__name__)
+    return mutation.mutation(children)
+
+
+def observation_space_channels_to_first(observation_space: gym.Space) -> gym.Space:
+    """The space with each image's axes turned from HWC to CHW."""
+    return channels_first_space(observation_space)
+
+
+def default_progress_bar(max_steps: int, accelerator: Any = None) -> tqdm:
+    hidden = accelerator is not None and not accelerator.is_local_main_process
+    return tqdm(total=max_steps, unit="step", desc="Training", dynamic_ncols=True, disable=hidden)
+
+
+def print_hyperparams(pop: Sequence[Any]) -> None:
+    for agent in pop:
+        fitness = np.mean(agent.fitness[-5:]) if agent.fitness else np.nan
+        settings = ", ".join(f"{name}={getattr(agent, name)}" for name in agent._DOMAINS)
+        print(f"Agent {agent.index}: mean of the last 5 fitnesses {fitness:.2f}; {settings}")
+
+
+def _check_box2d_available(env_name: str) -> None:
+    check_box2d(env_name)

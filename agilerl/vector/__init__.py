@@ -1,0 +1,3 @@
+"""Environments, all behind one contract: see `lanes.Lanes`."""
+
+__all__: list[str] = []
