@@ -1,3 +1,30 @@
-"""Reinforcement learning with evolutionary hyperparameter and architecture search."""
+"""Reinforcement learning with evolutionary hyperparameter and architecture search.
+
+    result = agilerl.evolve("ppo", "CartPole-v1", population=8, steps=100_000, seed=0)
+    result.best.get_action(observation)
+
+Importing this package is quick: torch is imported when a run starts.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agilerl.training.evolve import Result, evolve, load, resume
+
+__all__ = ["HAS_LLM_DEPENDENCIES", "Result", "__version__", "evolve", "load", "resume"]
 
 __version__ = "0.1.0"
+
+HAS_LLM_DEPENDENCIES = False
+"""Whether the LLM algorithms can be imported. This version has none."""
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(importlib.import_module("agilerl.training.evolve"), name)
+    raise AttributeError(f"module 'agilerl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -107,7 +107,8 @@ class RunFolder:
     def discard(self) -> None:
         """Undo `create`, for a run that was refused before it trained."""
         self.close()
-        for name in (_HEADER, _MANIFEST, _history.METRICS, _history.LINEAGE, _LOCK):
+        shutil.rmtree(self.replay_dir, ignore_errors=True)
+        for name in (_HEADER, _MANIFEST, BEST, _history.METRICS, _history.LINEAGE, _LOCK):
             (self.path / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # A folder that holds anything else stays.
             for folder in self._made:

@@ -1,0 +1,58 @@
+"""The `agilerl` command. Each subcommand is a module with a `main(argv)`, imported when used."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from agilerl import __version__
+from agilerl.errors import AgileRLError, unknown_name
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "train": "evolve a population, from an algorithm's name or a YAML manifest",
+    "resume": "continue or extend a run",
+}
+_HELP = """\
+usage: agilerl COMMAND [options]
+
+Reinforcement learning that evolves hyperparameters and networks while it trains.
+
+commands:
+{commands}
+
+example:
+  agilerl train ppo --env-id CartPole-v1 --population 8 --total-timesteps 100000
+
+`agilerl COMMAND --help` describes a command. `agilerl --version` prints the version."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The status is 2 for bad input, 1 for a system error, 130 after Ctrl-C."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except AgileRLError as error:
+        return _report(f"Error: {error}", error, status=2)
+    except OSError as error:
+        return _report(f"Error: {error}", error, status=1)
+    except KeyboardInterrupt as error:
+        return _report("Interrupted.", error, status=130)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    match argv:
+        case [] | ["-h" | "--help" | "help", *_]:
+            commands = "\n".join(f"  {name:<8}{summary}" for name, summary in _COMMANDS.items())
+            print(_HELP.format(commands=commands))
+        case ["--version"]:
+            print(f"agilerl {__version__}")
+        case [command, *rest] if command in _COMMANDS:
+            importlib.import_module(f"agilerl.cli._{command}").main(rest)
+        case _:
+            raise unknown_name("command", argv[0], _COMMANDS)
+
+
+def _report(message: str, error: BaseException, status: int) -> int:
+    print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    return status

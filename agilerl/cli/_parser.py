@@ -1,0 +1,73 @@
+"""Flags as CleanRL's users type them: with `-` or `_`, and `--no-x` to switch x off."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from agilerl.errors import SettingError, unknown_name
+from agilerl.training.manifest_file import parse_yaml
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises `SettingError` rather than exiting, and sets aside flags that it does not know."""
+
+    def __init__(self, command: str, description: str, epilog: str) -> None:
+        super().__init__(
+            prog=f"agilerl {command}",
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    @property
+    def flags(self) -> list[str]:
+        return [flag for flag in self._option_string_actions if flag.startswith("--")]
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, others = self.parse_with_others(argv)
+        if others:
+            raise unknown_name("flag", as_flag(next(iter(others))), self.flags)
+        return arguments
+
+    def parse_with_others(self, argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+        """The known flags, and the others by their Python names, with YAML values."""
+        known, others = [], {}
+        words = list(argv)
+        while words:
+            word = words.pop(0)
+            if word == "--":
+                known += [word, *words]
+                break
+            if not word.startswith("--"):
+                known.append(word)
+                continue
+            flag, has_value, text = word.partition("=")
+            flag = flag.replace("_", "-")
+            name = flag.removeprefix("--").replace("-", "_")
+            if flag in self.flags:
+                known.append(flag + has_value + text)
+            elif has_value:
+                others[name] = parse_yaml(text, source=flag)
+            elif flag.startswith("--no-"):
+                others[name.removeprefix("no_")] = False
+            elif words and not words[0].startswith("--"):
+                others[name] = parse_yaml(words.pop(0), source=flag)
+            else:
+                others[name] = True
+        return self.parse_args(known), others
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingError(f"{message}. See `{self.prog} --help`.")
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def number(text: str) -> Any:
+    """A number as a manifest may write it, such as 1e5 or 100_000."""
+    value = parse_yaml(text, source=repr(text))
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(text)
+    return value

@@ -1,0 +1,22 @@
+"""`agilerl resume`."""
+
+from agilerl.cli._parser import Parser, number
+from agilerl.cli._shared import add_shared_flags, device, print_result
+from agilerl.training.evolve import resume
+
+_EXAMPLES = """\
+examples:
+  agilerl resume runs/first
+  agilerl resume runs/first --total-timesteps 500000"""
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("resume", "Continue a run from its last finished generation.", _EXAMPLES)
+    parser.add_argument("run_dir", metavar="RUN_DIR", help="the run's folder")
+    parser.add_argument(
+        "--total-timesteps", type=number, metavar="N", help="a new total of steps per member"
+    )
+    add_shared_flags(parser)
+    arguments = parser.parse(argv)
+    result = resume(arguments.run_dir, arguments.total_timesteps, device=device(arguments))
+    print_result(result, as_json=arguments.json)

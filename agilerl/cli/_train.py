@@ -1,0 +1,118 @@
+"""`agilerl train`: each flag sets one key of a manifest."""
+
+import argparse
+import textwrap
+from typing import Any
+
+from agilerl.cli._parser import Parser, as_flag, number
+from agilerl.cli._shared import add_shared_flags, device, print_result
+from agilerl.errors import SettingError, unknown_name
+from agilerl.training._resolve import preset_for, request
+from agilerl.training._settings import check_names, setting_names
+from agilerl.training.evolve import evolve
+from agilerl.training.manifest_file import parse_yaml
+from agilerl.training.presets import PRESETS, Preset
+
+# flag: manifest key, placeholder, help
+_TEXTS = {
+    "--env-id": ("environment.name", "ID", "a Gymnasium id, or module:callable"),
+    "--checkpoint": ("training.checkpoint", "FILE", "a saved agent that every member starts from"),
+    "--backend": ("training.backend", "NAME", "auto, fused, eager or modules"),
+    "--wandb-project-name": ("tracking.project", "NAME", "the W&B project"),
+    "--wandb-entity": ("tracking.entity", "NAME", "the W&B team"),
+}
+_NUMBERS = {
+    "--total-timesteps": ("training.max_steps", "N", "environment steps per member"),
+    "--population": ("training.pop_size", "N", "how many members; 1 is a plain single run"),
+    "--seed": ("training.seed", "N", "fixes the run; by default one is drawn and recorded"),
+    "--learning-rate": ("algorithm.lr", "X", "the learning rate that the members start with"),
+    "--num-envs": ("environment.num_envs", "N", "environments per member"),
+    "--evo-steps": ("training.evo_steps", "N", "steps per member in a generation"),
+    "--target": ("training.target_score", "X", "a fitness at which to stop early"),
+}
+_SWITCHES = {
+    "--track": ("tracking.wandb", "mirror the run to Weights & Biases"),
+    "--save-model": ("training.save_model", "save each final member, as well as best.pt"),
+}
+_EPILOG = """\
+Each of the algorithm's settings is a flag too. The main ones, with their defaults:
+{settings}
+
+Any manifest key is a flag under its dotted name, such as --training.eval-loop 3.
+
+examples:
+  agilerl train ppo --env-id CartPole-v1 --population 8 --total-timesteps 100000 --seed 0
+  agilerl train dqn --env-id my_envs:make_maze --env-kwargs '{{size: 9}}' --gamma 0.95
+  agilerl train configs/lunar_lander.yaml --run-dir runs/lander"""
+
+
+def main(argv: list[str]) -> None:
+    parser = _parser()
+    arguments, others = parser.parse_with_others(argv)
+    values = vars(arguments) | {"training.device": device(arguments)}
+    overrides = {key: value for key, value in values.items() if "." in key and value is not None}
+    for name, value in others.items():
+        key = name if "." in name else f"algorithm.{name}"
+        if key in overrides:
+            raise SettingError(f"{as_flag(name)} sets {key}, which another flag has set already.")
+        overrides[key] = value
+    asked = request(arguments.source, overrides)
+    _check_flags(preset_for(asked), [name for name in others if "." not in name], parser)
+    print_result(evolve(asked, run_dir=arguments.run_dir), as_json=arguments.json)
+
+
+def _parser() -> Parser:
+    epilog = _EPILOG.format(settings="\n".join(map(_usual_settings, PRESETS)))
+    parser = Parser("train", "Evolve a population. Flags win over the manifest.", epilog)
+    parser.usage = "%(prog)s ALGO|MANIFEST [options]"
+    names = ", ".join(preset.name for preset in PRESETS)
+    parser.add_argument("source", metavar="ALGO|MANIFEST", help=f"{names}, or a YAML file")
+    for kind, flags in ((number, _NUMBERS), (str, _TEXTS)):
+        for flag, (key, placeholder, summary) in flags.items():
+            parser.add_argument(flag, dest=key, type=kind, metavar=placeholder, help=summary)
+    parser.add_argument(
+        "--env-kwargs",
+        dest="environment.config",
+        type=_yaml,
+        metavar="YAML",
+        help="keyword arguments for the environment",
+    )
+    parser.add_argument(
+        "--wrapper",
+        dest="environment.wrappers",
+        action="append",
+        type=_yaml,
+        metavar="NAME",
+        help="a Gymnasium wrapper or module:callable; repeat it for more, innermost first",
+    )
+    parser.add_argument("--run-dir", metavar="DIR", help="a new or empty folder for the run")
+    for flag, (key, summary) in _SWITCHES.items():
+        parser.add_argument(flag, dest=key, action=argparse.BooleanOptionalAction, help=summary)
+    add_shared_flags(parser)
+    return parser
+
+
+def _yaml(text: str) -> Any:
+    return parse_yaml(text, source=repr(text))
+
+
+def _usual_settings(preset: Preset) -> str:
+    settings = preset.sections()["algorithm"]
+    flags = [f"{as_flag(name)}={value}" for name, value in settings.items() if name != "name"]
+    return textwrap.fill(
+        " ".join(flags),
+        width=88,
+        initial_indent=f"  {preset.name:<6}",
+        subsequent_indent=" " * 8,
+        break_on_hyphens=False,
+    )
+
+
+def _check_flags(preset: Preset, names: list[str], parser: Parser) -> None:
+    """A flag that is no setting may be a misspelling of a setting or of the command's own flags."""
+    for name in names:
+        try:
+            check_names(preset, [name])
+        except SettingError:
+            valid = [*parser.flags, *map(as_flag, setting_names(preset))]
+            raise unknown_name("flag", as_flag(name), valid) from None

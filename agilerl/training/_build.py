@@ -1,0 +1,151 @@
+"""Turn a manifest into the objects that the generation loop takes."""
+
+import inspect
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from agilerl.algorithms.core.checkpoint import load_agent
+from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
+from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.errors import SettingError
+from agilerl.hpo.mutation import Mutations
+from agilerl.hpo.tournament import TournamentSelection
+from agilerl.training._resolve import OFF_POLICY_KEYS
+from agilerl.training._settings import algorithm_class, check_names, typed
+from agilerl.training.manifest import Manifest, Range
+from agilerl.training.presets import find_preset
+from agilerl.training.trainers import OffPolicyTrainer, OnPolicyTrainer
+from agilerl.vector.recipe import Recipe
+
+Note = Callable[[str], None]
+
+_BUILT_INTO_NETWORKS = ("share_encoders", "action_std_init")
+
+
+def choose_device(name: str, note: Note) -> str:
+    if name == "auto":
+        if torch.cuda.is_available():
+            return "cuda"
+        note("No GPU is available, so this run uses the CPU.")
+        return "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
+        raise SettingError(f"device is {name!r}. Choose from: cpu, cuda, cuda:N, auto.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise SettingError(
+            f"device is {name!r}, but torch finds {torch.cuda.device_count()} GPUs. "
+            "Use 'cpu', or 'auto' to take a GPU only where there is one."
+        )
+    return name
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: bool) -> list[Any]:
+    """The first generation. When `resuming`, the loop replaces it with the saved one."""
+    preset = find_preset(manifest.algorithm.name)
+    cls, training = algorithm_class(preset), manifest.training
+    settings = typed(preset, manifest.algorithm.settings) | {"backend": training.backend}
+    if "num_envs" in inspect.signature(cls).parameters:
+        settings["num_envs"] = recipe.num_envs
+    if training.checkpoint is not None and not resuming:
+        return _from_checkpoint(cls, training.checkpoint, training.pop_size, settings, device)
+    return cls.population(
+        training.pop_size,
+        *recipe.spaces(),
+        net_config=manifest.network or None,
+        device=device,
+        **settings,
+    )
+
+
+def set_ranges(manifest: Manifest, population: list[Any], note: Note) -> Manifest:
+    """Give the members their mutation ranges, each widened to hold the value it starts from."""
+    if manifest.mutation is None or len(population) == 1:
+        return manifest
+    check_names(find_preset(manifest.algorithm.name), manifest.mutation.rl_hp_selection)
+    ranges = {
+        name: _holding(getattr(population[0], name), bounds, name, note)
+        for name, bounds in manifest.mutation.rl_hp_selection.items()
+    }
+    for agent in population:
+        agent.hp_config = HyperparameterConfig(
+            **{
+                name: RLParameter(**bounds.model_dump(), dtype=type(getattr(agent, name)))
+                for name, bounds in ranges.items()
+            }
+        )
+    mutation = manifest.mutation.model_copy(update={"rl_hp_selection": ranges})
+    return manifest.model_copy(update={"mutation": mutation})
+
+
+def make_trainer(manifest: Manifest, recipe: Recipe, device: str) -> Any:
+    settings = manifest.training.model_dump(
+        include={"eval_steps", "eval_loop", "eval_envs", *OFF_POLICY_KEYS}, exclude_none=True
+    )
+    if not find_preset(manifest.algorithm.name).off_policy:
+        return OnPolicyTrainer(recipe, **settings)
+    if manifest.replay_buffer is None:
+        raise SettingError(f"{manifest.algorithm.name} needs replay_buffer.max_size.")
+    memory = ReplayBuffer(manifest.replay_buffer.max_size, device=device)
+    return OffPolicyTrainer(recipe, memory, **settings)
+
+
+def make_evolution(
+    manifest: Manifest, device: str
+) -> tuple[TournamentSelection, Mutations] | tuple[None, None]:
+    selection, mutation = manifest.selection_strategy, manifest.mutation
+    if selection is None or mutation is None or manifest.training.pop_size == 1:
+        return None, None
+    tournament = TournamentSelection(
+        tournament_size=selection.tournament_size,
+        elitism=selection.elitism,
+        population_size=manifest.training.pop_size,
+        eval_loop=selection.eval_loop,
+    )
+    odds = mutation.probabilities
+    return tournament, Mutations(
+        no_mutation=odds.no_mut,
+        architecture=odds.arch_mut,
+        new_layer_prob=odds.new_layer,
+        parameters=odds.params_mut,
+        activation=odds.act_mut,
+        rl_hp=odds.rl_hp_mut,
+        mutation_sd=mutation.mutation_sd,
+        activation_selection=mutation.activation_selection,
+        mutate_elite=mutation.mutate_elite,
+        rand_seed=mutation.rand_seed,
+        device=device,
+    )
+
+
+def _from_checkpoint(
+    cls: Any, path: str, size: int, settings: dict[str, Any], device: str
+) -> list[Any]:
+    founder = load_agent(path, device=device)
+    if not isinstance(founder, cls):
+        raise SettingError(f"{path} holds a {founder.algo} agent, not a {cls.__name__} agent.")
+    cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
+    for name, value in settings.items():
+        if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):
+            raise SettingError(f"{name} cannot change: it is built into the networks in {path}.")
+        setattr(founder, name, value)
+    founder.steps, founder.fitness, founder.scores, founder.mut = [0], [], [], None
+    return [founder.clone(index=index) for index in range(size)]
+
+
+def _holding(value: Any, bounds: Range, name: str, note: Note) -> Range:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise SettingError(f"{name} cannot mutate: it is {value!r}, which is not a number.")
+    low, high = float(min(bounds.min, value)), float(max(bounds.max, value))
+    if (low, high) != (bounds.min, bounds.max):
+        note(f"{name} starts at {value:g}, so it mutates between {low:g} and {high:g}.")
+    return bounds.model_copy(update={"min": low, "max": high})

@@ -1,0 +1,297 @@
+"""The front door: `agilerl.evolve`, `agilerl.resume` and `agilerl.load`.
+
+Torch takes seconds to import, so it comes last: after every check that can do without it, and
+after the run folder exists.
+"""
+
+import contextlib
+import inspect
+import os
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from agilerl.errors import CheckpointError, SettingError
+from agilerl.runs.console import ConsoleReporter
+from agilerl.runs.folder import BEST, RunFolder
+from agilerl.runs.records import GenerationRecord
+from agilerl.runs.reporters import Reporter
+from agilerl.runs.wandb import WandbReporter
+from agilerl.training._environment import Factory, Given, home_of, make_recipe
+from agilerl.training._resolve import preset_for, request, resolve
+from agilerl.training._settings import check_names
+from agilerl.training.manifest import Manifest
+from agilerl.training.manifest_file import read_manifest
+from agilerl.vector.recipe import Recipe
+
+__all__ = ["Result", "evolve", "load", "resume"]
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run produced."""
+
+    best: Any = field(repr=False)
+    """The agent that earned `best_fitness`, as it was at that moment."""
+    best_fitness: float
+    population: list[Any] = field(repr=False)
+    steps: int
+    """Environment steps per member."""
+    history: list[GenerationRecord] = field(repr=False)
+    """Every generation, those before a resume included."""
+    stopped_by: str
+    """One of "max_steps", "target", "callback" and "divergence"."""
+    run_dir: Path
+    seed: int
+
+
+def evolve(
+    algorithm: _Path | Mapping[str, Any],
+    env: str | Factory | None = None,
+    *,
+    population: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    evo_steps: int | None = None,
+    target: float | None = None,
+    num_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[str | Factory] | None = None,
+    net_config: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    backend: str | None = None,
+    checkpoint: _Path | None = None,
+    track: bool | None = None,
+    run_dir: _Path | None = None,
+    callback: Callable[[Any], object] | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Result:
+    """Train a population, evolving its hyperparameters and networks as it learns.
+
+    An argument left as None comes from the manifest, or else from the algorithm's preset.
+
+    Args:
+        algorithm: A name such as "ppo", the path of a YAML manifest, or a manifest as a dict.
+        env: A Gymnasium id, "module:callable", or a function that makes one environment.
+        population: How many members. 1 is a plain run, without selection or mutation.
+        steps: Environment steps per member. The last generation may go past it.
+        seed: Fixes the whole run. If there is none, one is drawn and recorded.
+        evo_steps: Steps per member in a generation.
+        target: Stop as soon as a member reaches this fitness.
+        num_envs: Environments per member.
+        env_kwargs: Keyword arguments for the environment.
+        wrappers: Callables from an environment to an environment, or names; innermost first.
+        net_config: Network settings, as the algorithm's constructor takes them.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        backend: "auto", "fused", "eager" or "modules".
+        checkpoint: A saved agent from which every member starts.
+        track: Whether to mirror the run to Weights & Biases.
+        run_dir: A new or empty folder for the run. By default, a new one under `runs/`.
+        callback: Called with each generation. Its `stop()` ends the run.
+        verbose: Whether to show progress.
+        **settings: The algorithm's own settings, such as `lr` or `gamma`.
+    """
+    given = Given(env, env_kwargs, wrappers)
+    arguments = {
+        "training.pop_size": population,
+        "training.max_steps": steps,
+        "training.seed": seed,
+        "training.evo_steps": evo_steps,
+        "training.target_score": target,
+        "training.device": None if device is None else str(device),
+        "training.backend": backend,
+        "training.checkpoint": checkpoint,
+        "environment.num_envs": num_envs,
+        "network": net_config,
+        "tracking.wandb": track,
+    }
+    overrides = {key: value for key, value in arguments.items() if value is not None}
+    asked = request(algorithm, overrides | given.as_overrides() | {"algorithm": settings})
+    check_names(
+        preset_for(asked), asked["algorithm"], or_meant=inspect.getfullargspec(evolve).kwonlyargs
+    )
+    manifest = resolve(asked)
+    recipe = make_recipe(manifest.environment, given)
+    manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
+    manifest = _changed(manifest, "environment", path=home_of(manifest.environment))
+    _check_callback(callback)
+
+    path = _new_run_dir(manifest) if run_dir is None else run_dir
+    with RunFolder.create(path, manifest.model_dump()) as folder, _resumable(folder, new=True):
+        return _run(manifest, recipe, folder, callback, verbose)
+
+
+def resume(
+    run_dir: _Path,
+    steps: int | None = None,
+    *,
+    env: str | Factory | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[str | Factory] | None = None,
+    device: str | None = None,
+    callback: Callable[[Any], object] | None = None,
+    verbose: bool = True,
+) -> Result:
+    """Continue a run from its last finished generation.
+
+    Args:
+        run_dir: The run's folder.
+        steps: A new total of steps per member, to extend the run.
+        env, env_kwargs, wrappers: As for `evolve`. Needed only where the run began with objects
+            that a manifest cannot name, such as a lambda.
+        device: Where to continue, if not where the run began.
+        callback, verbose: As for `evolve`.
+    """
+    _check_callback(callback)
+    with RunFolder.open(run_dir) as folder:
+        if not folder.manifest_path.exists():
+            raise CheckpointError(
+                f"{folder.path} has no manifest. If a train_* function started this run, "
+                "run the same script again to continue it."
+            )
+        manifest = Manifest.parse(read_manifest(folder.manifest_path))
+        recipe = make_recipe(manifest.environment, Given(env, env_kwargs, wrappers))
+        if steps is not None:
+            manifest = _extend(manifest, steps, folder)
+        if device is not None:
+            manifest = _changed(manifest, "training", device=str(device))
+        with _resumable(folder, new=False):
+            return _run(manifest, recipe, folder, callback, verbose)
+
+
+def load(path: _Path, device: str = "cpu") -> Any:
+    """The agent in a checkpoint of any algorithm, or the best agent of a run folder."""
+    from agilerl.algorithms.core.checkpoint import load_agent
+
+    path = Path(path).expanduser()
+    if RunFolder.is_run(path):
+        if not (path / BEST).exists():
+            raise CheckpointError(f"{path} has no agent yet: no generation has finished.")
+        path /= BEST
+    return load_agent(path, device=device)
+
+
+def _run(
+    manifest: Manifest,
+    recipe: Recipe,
+    folder: RunFolder,
+    callback: Callable[[Any], object] | None,
+    verbose: bool,
+) -> Result:
+    from agilerl.training import _build
+    from agilerl.training.loop import run_generations
+
+    training = manifest.training
+    seed = training.seed or 0
+    resuming = folder.state_path.exists()
+    notes = [f"Run folder: {folder.path} (seed {seed})"]
+    if training.pop_size == 1:
+        notes.append("A population of one is a plain run, without selection or mutation.")
+
+    device = _build.choose_device(training.device, notes.append)
+    _build.seed_everything(seed)
+    tournament, mutation = _build.make_evolution(manifest, device)
+    _build.seed_everything(seed)  # A mutation's own rand_seed reseeds the global generators.
+    population = _build.make_population(manifest, recipe, device, resuming)
+    trainer = _build.make_trainer(manifest, recipe, device)
+    if not resuming:
+        manifest = _build.set_ranges(manifest, population, notes.append)
+        folder.write_manifest(manifest.model_dump())
+    folder.write_info(device=device)
+
+    reporters = _reporters(manifest, folder, verbose)
+    for reporter in reporters:
+        for note in notes:
+            reporter.note(note)
+    outcome = run_generations(
+        population,
+        trainer,
+        max_steps=training.max_steps,
+        evo_steps=training.evo_steps,
+        target=training.target_score,
+        tournament=tournament,
+        mutation=mutation,
+        reporters=reporters,
+        callback=callback,
+        folder=folder,
+    )
+    if training.save_model:
+        for slot, agent in enumerate(outcome.population):
+            agent.save_checkpoint(folder.path / "population" / f"member_{slot}.pt")
+    return Result(
+        best=outcome.best,
+        best_fitness=outcome.best_fitness,
+        population=outcome.population,
+        steps=outcome.steps,
+        history=folder.records(),
+        stopped_by=outcome.stopped_by,
+        run_dir=folder.path,
+        seed=seed,
+    )
+
+
+@contextlib.contextmanager
+def _resumable(folder: RunFolder, new: bool) -> Iterator[None]:
+    """If the run fails, say how to continue it, unless it failed before there was anything."""
+    try:
+        yield
+    except BaseException as error:
+        if new and isinstance(error, Exception) and not folder.state_path.exists():
+            folder.discard()
+        elif not isinstance(error, SettingError | CheckpointError):
+            error.add_note(f"To continue this run: agilerl resume {shlex.quote(str(folder.path))}")
+        raise
+
+
+def _extend(manifest: Manifest, steps: int, folder: RunFolder) -> Manifest:
+    """Record the new total first, so that an extension that is killed resumes towards it."""
+    extended = _changed(manifest, "training", max_steps=steps)
+    done = max((record.steps for record in folder.records()), default=0)
+    if extended.training.max_steps < min(done, manifest.training.max_steps):
+        raise SettingError(
+            f"This run has already taken {done:,} steps per member, so it cannot end at "
+            f"{extended.training.max_steps:,}. Give the new total, not the steps to add."
+        )
+    folder.write_manifest(extended.model_dump())
+    return extended
+
+
+def _reporters(manifest: Manifest, folder: RunFolder, verbose: bool) -> list[Reporter]:
+    reporters: list[Reporter] = [ConsoleReporter()] if verbose else []
+    if (tracking := manifest.tracking).wandb:
+        name, config = folder.path.name, manifest.model_dump()
+        reporters.append(WandbReporter(name, config, tracking.project, tracking.entity))
+    return reporters
+
+
+def _changed(manifest: Manifest, section: str, **values: Any) -> Manifest:
+    sections = manifest.model_dump()
+    sections[section] |= values
+    return Manifest.parse(sections)
+
+
+def _check_callback(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise SettingError(f"callback must be a function of one generation, not {callback!r}.")
+
+
+def _is_vector(space: spaces.Space) -> bool:
+    is_image = isinstance(space, spaces.Box) and len(space.shape) == 3
+    return not (is_image or isinstance(space, spaces.Dict | spaces.Tuple))
+
+
+def _new_run_dir(manifest: Manifest) -> Path:
+    env = manifest.environment.name or manifest.environment.entrypoint or ""
+    env = re.sub(r"[^\w-]+", "-", env).strip("-")[-48:]
+    started = time.strftime("%Y%m%d-%H%M%S")
+    return Path("runs", f"{env}_{manifest.algorithm.name}_{started}_{secrets.token_hex(2)}")

@@ -1,0 +1,130 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+
+import agilerl
+from agilerl.cli import main
+
+SMALL = "--env-id CartPole-v1 --population 2 --num-envs 4 --evo-steps 64 --backend eager"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *more):
+        return main([*command.split(), *more]), *capsys.readouterr()
+
+    return run
+
+
+def test_help_and_reading_a_manifest_do_not_import_torch():
+    script = (
+        "import contextlib, sys, agilerl; from agilerl.cli import main\n"
+        "main(['--help']); main(['train', 'ppo', '--env-id', 'CartPole-v1', '--seed', '-1'])\n"
+        "with contextlib.suppress(SystemExit): main(['train', '--help'])\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "--total-timesteps" in done.stdout
+
+
+def test_every_flag_reaches_the_run(run, tmp_path):
+    status, out, err = run(
+        f"train dqn {SMALL} --total_timesteps 1e2 --seed=0 --learning-rate 2e-3 --no-double "
+        "--gamma 0.9 --batch_size 16 --training.eval-loop 2 --no-cuda --save-model "
+        "--run-dir first --json --target 1e3",
+        *("--env-kwargs", "{sutton_barto_reward: false}"),
+        *("--wrapper", "{name: TimeLimit, config: {max_episode_steps: 6}}"),
+    )
+    assert (status, err) == (0, "")
+    assert json.loads(out.splitlines()[-1]) == {
+        "best_fitness": 6,
+        "steps": 128,
+        "generations": 2,
+        "population": 2,
+        "stopped_by": "max_steps",
+        "seed": 0,
+        "run_dir": str(tmp_path / "first"),
+    }
+    manifest = yaml.safe_load((tmp_path / "first/manifest.yaml").read_text())
+    assert (manifest["algorithm"]["lr"], manifest["algorithm"]["batch_size"]) == (0.002, 16)
+    assert (manifest["training"]["eval_loop"], manifest["training"]["target_score"]) == (2, 1000)
+    assert manifest["environment"]["config"] == {"sutton_barto_reward": False}
+    member = agilerl.load("first/population/member_1.pt")
+    assert (member.gamma, member.double) == (0.9, False)
+
+    status, out, _ = run("resume first --total-timesteps 192 --json")
+    assert (status, json.loads(out.splitlines()[-1])["steps"]) == (0, 192)
+
+
+def test_flags_win_over_a_manifest_and_cuda_falls_back_aloud(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    (tmp_path / "run.yaml").write_text(
+        "algorithm: {name: PPO, gamma: 0.9, learning_rate: 1e-3}\n"
+        "environment: {entrypoint: 'nowhere:make'}\n"
+        "training: {max_steps: 64, population_size: 5}\n"
+    )
+    status, out, _ = run(f"train run.yaml {SMALL} --gamma 0.8 --cuda --run-dir first")
+    assert status == 0
+    assert "No GPU is available" in out
+    assert agilerl.load("first").gamma == 0.8
+
+
+@pytest.mark.full
+def test_track_logs_to_the_real_client_offline(tmp_path):
+    pytest.importorskip("wandb")
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+    key = "0123456789" * 4
+    command = f"train ppo {SMALL} --total-timesteps 64 --track --wandb-project-name poles --json"
+    done = subprocess.run(
+        [sys.executable, "-m", "agilerl", *command.split()],
+        cwd=tmp_path,
+        env=os.environ | offline | {"WANDB_API_KEY": key},
+        capture_output=True,
+        text=True,
+    )
+    assert json.loads(done.stdout.splitlines()[-1])["steps"] >= 64
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"poles" in log.read_bytes()
+    assert b"eval/best_fitness" in log.read_bytes()
+    assert not any(key.encode() in file.read_bytes() for file in tmp_path.glob("runs/*/*.*"))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train", "required: ALGO|MANIFEST"),
+        ("train ppo", "--env-id"),
+        (f"train ppo {SMALL} --total-timestep 9", "Did you mean '--total-timesteps'"),
+        (f"train ppo {SMALL} --gae-lamda 0.9", "Did you mean '--gae-lambda'"),
+        (f"train ppo {SMALL} --training.eval-lop 2", "Did you mean 'eval_loop'"),
+        (f"train ppo {SMALL} --seed zero", "--seed: invalid number"),
+        (f"train ppo {SMALL} --gamma", "algorithm.gamma: expected a number"),
+        (f"train ppo {SMALL} --lr 1 --learning-rate 2", "set already"),
+        (f"train ppo {SMALL} --checkpoint gone.pt", "gone.pt"),
+        ("resume .", "not a run folder"),
+        ("resume gone", "does not exist"),
+        ("resume . --jsn", "Did you mean '--json'"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(run, command, message):
+    status, out, err = run(command)
+    assert status != 0
+    assert message in err
+    assert (out, len(err.splitlines()), os.listdir()) == ("", 1, [])
+
+
+def test_a_system_error_gets_one_message(run, tmp_path):
+    (tmp_path / "file").touch()
+    status, _, err = run(f"train ppo {SMALL} --run-dir file/run")
+    assert (status, len(err.splitlines())) == (1, 1)
+    assert "file" in err
