@@ -1,10 +1,11 @@
 """Flags as CleanRL's users type them: with `-` or `_`, and `--no-x` to switch x off."""
 
 import argparse
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from agilerl.errors import SettingError, unknown_name
+from agilerl.errors import SettingError
 from agilerl.training.manifest_file import parse_yaml
 
 
@@ -27,7 +28,7 @@ class Parser(argparse.ArgumentParser):
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         arguments, others = self.parse_with_others(argv)
         if others:
-            raise unknown_name("flag", as_flag(next(iter(others))), self.flags)
+            raise self.unknown_flag(next(iter(others)))
         return arguments
 
     def parse_with_others(self, argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -56,6 +57,13 @@ class Parser(argparse.ArgumentParser):
             else:
                 others[name] = True
         return self.parse_args(known), others
+
+    def unknown_flag(self, name: str, settings: Iterable[str] = ()) -> SettingError:
+        flag, valid = as_flag(name), [*self.flags, *map(as_flag, settings)]
+        # Every flag shares its dashes, so only a close match is worth suggesting.
+        nearest = difflib.get_close_matches(flag, valid, n=1, cutoff=0.7)
+        advice = f"Did you mean {nearest[0]!r}?" if nearest else f"See `{self.prog} --help`."
+        return SettingError(f"Unknown flag {flag!r}. {advice}")
 
     def error(self, message: str) -> NoReturn:
         raise SettingError(f"{message}. See `{self.prog} --help`.")

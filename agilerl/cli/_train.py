@@ -6,7 +6,7 @@ from typing import Any
 
 from agilerl.cli._parser import Parser, as_flag, number
 from agilerl.cli._shared import add_shared_flags, device, print_result
-from agilerl.errors import SettingError, unknown_name
+from agilerl.errors import SettingError
 from agilerl.training._resolve import preset_for, request
 from agilerl.training._settings import check_names, setting_names
 from agilerl.training.evolve import evolve
@@ -16,7 +16,7 @@ from agilerl.training.presets import PRESETS, Preset
 # flag: manifest key, placeholder, help
 _TEXTS = {
     "--env-id": ("environment.name", "ID", "a Gymnasium id, or module:callable"),
-    "--checkpoint": ("training.checkpoint", "FILE", "a saved agent that every member starts from"),
+    "--checkpoint": ("training.checkpoint", "PATH", "an agent, or a run, to start from"),
     "--backend": ("training.backend", "NAME", "auto, fused, eager or modules"),
     "--wandb-project-name": ("tracking.project", "NAME", "the W&B project"),
     "--wandb-entity": ("tracking.entity", "NAME", "the W&B team"),
@@ -114,5 +114,4 @@ def _check_flags(preset: Preset, names: list[str], parser: Parser) -> None:
         try:
             check_names(preset, [name])
         except SettingError:
-            valid = [*parser.flags, *map(as_flag, setting_names(preset))]
-            raise unknown_name("flag", as_flag(name), valid) from None
+            raise parser.unknown_flag(name, setting_names(preset)) from None

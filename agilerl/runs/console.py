@@ -69,9 +69,9 @@ class ConsoleReporter:
 
 
 def _table(members: list[MemberRecord]) -> Table:
-    shown = _most_varied(members)[:_MAX_HYPERPARAMETER_COLUMNS]
+    shown = _most_varied(members)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("member", "fitness", "score", *shown, "weights"):
+    for heading in ("id", "fitness", "score", *shown, "weights"):
         table.add_column(Text(heading), justify="right", no_wrap=True)
     table.add_column("mutation", overflow="fold")
     best = max((m.fitness for m in members if not math.isnan(m.fitness)), default=None)
@@ -86,11 +86,12 @@ def _table(members: list[MemberRecord]) -> Table:
 
 
 def _most_varied(members: list[MemberRecord]) -> list[str]:
-    """The hyperparameters' names, with those that tell the members apart first."""
-    names = dict.fromkeys(name for member in members for name in member.hyperparameters)
-    return sorted(
+    """The hyperparameters that there is room for, preferring those that tell members apart."""
+    names = list(dict.fromkeys(name for member in members for name in member.hyperparameters))
+    ranked = sorted(
         names, key=lambda name: len({repr(m.hyperparameters.get(name)) for m in members}) == 1
     )
+    return sorted(ranked[:_MAX_HYPERPARAMETER_COLUMNS], key=names.index)
 
 
 def _cell(value: Any) -> str:

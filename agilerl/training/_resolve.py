@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from agilerl.errors import SettingError
+from agilerl.runs.folder import BEST, RunFolder
 from agilerl.training.manifest import Manifest, unknown_key
 from agilerl.training.manifest_file import read_manifest
 from agilerl.training.presets import Preset, find_preset
@@ -174,4 +175,5 @@ def _pin_down(sections: Sections) -> None:
     if training["seed"] is None:
         training["seed"] = secrets.randbelow(2**31)
     if training["checkpoint"] is not None:
-        training["checkpoint"] = os.path.abspath(os.path.expanduser(training["checkpoint"]))
+        path = os.path.abspath(os.path.expanduser(training["checkpoint"]))
+        training["checkpoint"] = os.path.join(path, BEST) if RunFolder.is_run(path) else path

@@ -94,7 +94,7 @@ def evolve(
         net_config: Network settings, as the algorithm's constructor takes them.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
         backend: "auto", "fused", "eager" or "modules".
-        checkpoint: A saved agent from which every member starts.
+        checkpoint: A saved agent, or a run folder's best, from which every member starts.
         track: Whether to mirror the run to Weights & Biases.
         run_dir: A new or empty folder for the run. By default, a new one under `runs/`.
         callback: Called with each generation. Its `stop()` ends the run.

@@ -110,6 +110,7 @@ def test_track_logs_to_the_real_client_offline(tmp_path):
         (f"train ppo {SMALL} --gamma", "algorithm.gamma: expected a number"),
         (f"train ppo {SMALL} --lr 1 --learning-rate 2", "set already"),
         (f"train ppo {SMALL} --checkpoint gone.pt", "gone.pt"),
+        (f"train ppo {SMALL} --capture-video", "See `agilerl train --help`"),
         ("resume .", "not a run folder"),
         ("resume gone", "does not exist"),
         ("resume . --jsn", "Did you mean '--json'"),

@@ -167,7 +167,7 @@ def test_a_run_starts_from_a_checkpoint_and_resumes_without_it():
     founder = evolve(population=1, steps=128, gamma=0.5, net_config={"latent_dim": 24})
     checkpoint = founder.run_dir / "best.pt"
 
-    result = evolve(checkpoint=checkpoint, population=1, steps=128, seed=1, lr=1e-12)
+    result = evolve(checkpoint=founder.run_dir, population=1, steps=128, seed=1, lr=1e-12)
 
     assert (result.steps, result.best.gamma, result.best.lr) == (128, 0.5, 1e-12)
     torch.testing.assert_close(result.best.actor.state_dict(), founder.best.actor.state_dict())
