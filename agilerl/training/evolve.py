@@ -157,7 +157,7 @@ def resume(
         if not folder.manifest_path.exists():
             raise CheckpointError(
                 f"{folder.path} has no manifest. If a train_* function started this run, "
-                "run the same script again to continue it."
+                "call it again with resume=True to continue it."
             )
         manifest = Manifest.parse(read_manifest(folder.manifest_path))
         recipe = make_recipe(manifest.environment, Given(env, env_kwargs, wrappers))
