@@ -145,10 +145,11 @@ class DQN(RLAlgorithm):
 
     # One agent.
 
-    @torch.no_grad()
     def get_action(self, obs: Any, epsilon: float = 0.0, action_mask: Any = None) -> np.ndarray:
-        """The best legal action for each observation, or with probability `epsilon` any legal one."""
-        return to_space(self.action_space, self._act(*self._alone(obs, action_mask), epsilon)[0])
+        """Each observation's best legal action, or with probability `epsilon` any legal one."""
+        with torch.no_grad():
+            action = self._act(*self._alone(obs, action_mask), epsilon)
+        return to_space(self.action_space, action[0])
 
     def learn(self, experiences: Any) -> float:
         """One update on a batch from `ReplayBuffer.sample`. Returns the loss."""

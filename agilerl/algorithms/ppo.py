@@ -278,7 +278,6 @@ class PPO(RLAlgorithm):
             **options | self.rollout_buffer_config,
         )
 
-    @torch.no_grad()
     def get_action(
         self, obs: Any, action_mask: Any = None, hidden_state: Any = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -287,7 +286,8 @@ class PPO(RLAlgorithm):
         In training mode a Box action is the sample itself, to be stored. Otherwise it is in bounds.
         """
         refuse_recurrence(hidden_state=hidden_state)
-        policy, value = self._assess(*self._alone(obs, action_mask))
+        with torch.no_grad():
+            policy, value = self._assess(*self._alone(obs, action_mask))
         sample = policy.sample()
         action = to_space(self.action_space, sample[0])
         if not self.training and isinstance(self.action_space, spaces.Box):

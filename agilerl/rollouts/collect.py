@@ -38,7 +38,7 @@ def collect(
     for t in range(limits.max()):
         live = np.repeat((t < limits)[:, None], num_envs, axis=1)
         seen.append(observed(cohort, lanes.obs, swap_channels))
-        masks.append(legal(cohort, lanes, live))
+        masks.append(legal(cohort, lanes))
         # A member's rows run once more after its last step, for the value that it bootstraps from.
         cohort.use_rows([num_envs * (0 < length >= t) for length in lengths])
         decisions.append(_decide(cohort, seen[-1], masks[-1]))

@@ -141,7 +141,8 @@ class ObservationCodec:
         elif isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self._width = int(sizes.sum())
-            self._offset = as_tensor(sizes.cumsum() - sizes - np.ravel(space.start), device).long()
+            self._sizes, self._starts = sizes, np.ravel(space.start)
+            self._offset = as_tensor(sizes.cumsum() - sizes - self._starts, device).long()
         elif normalize_images and isinstance(space, spaces.Box) and is_image(space):
             low = space.low.astype(np.float64)
             span = space.high - low
@@ -186,5 +187,9 @@ class ObservationCodec:
         flat = raw.reshape(*raw.shape[: raw.ndim - len(shape)], math.prod(shape))
         if self._offset is None:
             return flat.float()
+        if flat.is_cpu:  # elsewhere, looking would stall the device
+            index = flat.numpy() - self._starts
+            if (index < 0).any() or (index >= self._sizes).any():
+                raise SettingError(f"An observation lies outside its space, {self.space}.")
         one_hot = torch.zeros(*flat.shape[:-1], self._width, device=flat.device)
         return one_hot.scatter_(-1, flat.long() + self._offset, 1.0)

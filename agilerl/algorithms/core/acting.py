@@ -21,11 +21,10 @@ def observed(cohort: Cohort, obs: Any, swap_channels: bool) -> Any:
     return map_tree(lambda part: as_tensor(part, cohort.device), obs)
 
 
-def legal(cohort: Cohort, lanes: Lanes, live: np.ndarray | None = None) -> Tensor | None:
-    """The lanes' checked action masks. Those of lanes that are not live do not matter."""
-    if lanes.mask is None:
+def legal(cohort: Cohort, lanes: Lanes) -> Tensor | None:
+    """The lanes' action masks, checked."""
+    if (mask := lanes.mask) is None:
         return None
-    mask = lanes.mask if live is None else lanes.mask | ~live[..., None]
     rows = mask_rows(cohort.lead.action_space, mask.reshape(-1, mask.shape[-1]), cohort.device)
     return None if rows is None else rows.view(mask.shape)
 
@@ -56,7 +55,7 @@ def evaluation_policy(
     def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
         cohort.use_rows((live.any(1) * lanes.shape[1]).tolist())
         return choose(
-            cohort, observed(cohort, lanes.obs, swap_channels), legal(cohort, lanes, live)
+            cohort, observed(cohort, lanes.obs, swap_channels), legal(cohort, lanes)
         )
 
     return act

@@ -1,0 +1,147 @@
+"""What the shared suite needs to know about each algorithm. A new one adds a `Subject` here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from agilerl.algorithms import DQN, PPO
+from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
+from agilerl.components.batches import ReplayBatch
+from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.hpo.mutation import Mutations
+from agilerl.hpo.tournament import TournamentSelection
+from agilerl.spaces.observations import as_tensor, map_tree
+from agilerl.training.train_off_policy import train_off_policy
+from agilerl.training.train_on_policy import train_on_policy
+
+VECTOR, CHOICE = spaces.Box(-1, 1, (5,), np.float32), spaces.Discrete(3)
+
+
+def net(encoder=(16,), head=(16,), latent=16, **options):
+    options = {"min_mlp_nodes": 4} | options
+    return {
+        "latent_dim": latent,
+        "encoder_config": {"hidden_size": list(encoder), **options},
+        "head_config": {"hidden_size": list(head), **options},
+    }
+
+
+def observations(space, *shape):
+    samples = [space.sample() for _ in range(int(np.prod(shape)))]
+    stacked = map_tree(lambda *parts: as_tensor(np.stack(parts)), *samples)
+    return map_tree(lambda t: t.unflatten(0, shape), stacked)
+
+
+def dqn_batch(agent, members, rows):
+    return {
+        "obs": observations(agent.observation_space, members, rows),
+        "action": torch.randint(agent.action_dim, (members, rows)),
+        "reward": torch.randn(members, rows),
+        "next_obs": observations(agent.observation_space, members, rows),
+        "terminated": torch.rand(members, rows) < 0.3,
+    }
+
+
+def ppo_batch(agent, members, rows):
+    continuous = isinstance(agent.action_space, spaces.Box)
+    return {
+        "obs": observations(agent.observation_space, members, rows),
+        "action": torch.randn(members, rows, agent.action_dim)
+        if continuous
+        else torch.randint(agent.action_dim, (members, rows)),
+        "log_prob": -1.1 + 0.3 * torch.randn(members, rows),
+        "advantage": torch.randn(members, rows),
+        "return": torch.randn(members, rows),
+        "valid": torch.rand(members, rows) < 0.9,
+    }
+
+
+@dataclass
+class Subject:
+    cls: type
+    settings: dict
+    unlike: list  # settings in which four members differ
+    action_spaces: list
+    batch: Callable
+    update: Callable
+    loop: Callable
+    value: Callable  # what the agent expects from an observation
+
+    def make(self, observation_space=VECTOR, action_space=CHOICE, **settings):
+        vector = isinstance(observation_space, spaces.Box) and len(observation_space.shape) < 3
+        defaults = self.settings | {"net_config": net() if vector else None}
+        return self.cls(observation_space, action_space, **defaults | settings)
+
+    def population(self, env, size=3, **settings):
+        ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-1), batch_size=RLParameter(4, 64))
+        both = env.single_observation_space, env.single_action_space
+        return [self.make(*both, index=i, hp_config=ranges, **settings) for i in range(size)]
+
+    def train(self, env, pop, evolve=False, **options):
+        if evolve:
+            options["tournament"] = TournamentSelection(2, True, len(pop), 1)
+            options["mutation"] = Mutations(0.1, 0.4, 0.3, 0.2, 0, 0.3)
+        return self.loop(env, "env", self.cls.__name__, pop, **{"verbose": False} | options)
+
+    def practise(self, agent, updates=3):
+        """A few updates on random batches, as a cohort of one."""
+        for _ in range(updates):
+            cohort = agent._cohort()
+            cohort.use_rows([8])
+            batch = self.batch(agent, 1, 8)
+            self.update(cohort, map_tree(lambda t: t.to(agent.device), batch))
+        return agent
+
+
+SUBJECTS = {
+    "dqn": Subject(
+        DQN,
+        {"batch_size": 16, "lr": 3e-3, "learn_step": 2, "tau": 0.1, "double": True},
+        [{"gamma": 0.9, "tau": 0.5}, {"gamma": 0.5}, {"tau": 0.01}, {}],
+        [spaces.Discrete(3, start=2)],
+        dqn_batch,
+        lambda cohort, batch: DQN._update(cohort, ReplayBatch(**batch, next_mask=None)),
+        lambda *args, memory=None, **options: train_off_policy(
+            *args, ReplayBuffer(300) if memory is None else memory, **options
+        ),
+        lambda agent, obs: agent.actor(agent.preprocess_observation(obs)).max().item(),
+    ),
+    "ppo": Subject(
+        PPO,
+        {"batch_size": 16, "lr": 3e-3, "learn_step": 32, "update_epochs": 2},
+        [{"clip_coef": 0.05}, {"ent_coef": 0.3}, {"max_grad_norm": 100}, {"vf_coef": 2}],
+        [
+            spaces.Discrete(3, start=2),
+            spaces.MultiDiscrete([2, 3], start=[1, 4]),
+            spaces.MultiDiscrete([[2, 3], [4, 2]]),
+            spaces.MultiBinary(3),
+            spaces.MultiBinary((2, 2)),
+            spaces.Box(np.float32([2, -1]), np.float32([6, 9])),
+            spaces.Box(-np.inf, np.inf, (2, 2)),
+            spaces.Box(-1, 1, ()),
+        ],
+        ppo_batch,
+        lambda cohort, batch: PPO._update(cohort, batch)[0],
+        train_on_policy,
+        lambda agent, obs: agent.critic(agent.preprocess_observation(obs)).item(),
+    ),
+}
+
+
+def snapshot(agent):
+    """Every weight and every piece of optimizer state, copied, by name."""
+    state = {}
+    for name, network in agent.evolvable_attributes(networks_only=True).items():
+        state |= {f"{name}.{key}": value for key, value in network.state_dict().items()}
+        for key, parameter in network.named_parameters():
+            moments = agent.optimizer.state.get(parameter, {})
+            state |= {f"{name}.{key}/{part}": value for part, value in moments.items()}
+    return {name: value.detach().cpu().clone() for name, value in state.items()}
+
+
+def assert_same(first, second, tolerance=0.0):
+    first, second = (x if isinstance(x, dict) else snapshot(x) for x in (first, second))
+    torch.testing.assert_close(first, second, rtol=tolerance, atol=tolerance / 10)

@@ -1,0 +1,296 @@
+"""What every algorithm must do."""
+
+import gc
+import weakref
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+
+from agilerl.algorithms.core.grouping import form_groups
+from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
+from agilerl.cohort.cohort import Cohort
+from agilerl.hpo.mutation import Mutations
+from agilerl.hpo.surgery import change_architecture
+from agilerl.spaces.observations import map_tree
+from agilerl.utils.utils import make_vect_envs
+from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, observations, snapshot
+from tests.envs import Anything, Counting, Masked, Matching
+
+IMAGE = spaces.Box(0, 255, (12, 20, 3), np.uint8)
+SMALL_CNN = {"channel_size": [4], "kernel_size": [3], "stride_size": [2]}
+OBSERVATION_SPACES = {
+    "matrix": spaces.Box(-1, 1, (2, 3), np.float64),
+    "scalar": spaces.Box(-1, 1, ()),
+    "channels first": spaces.Box(0, 255, (2, 8, 9), np.uint8),
+    "channels last": IMAGE,
+    "discrete": spaces.Discrete(5, start=2),
+    "multi-discrete": spaces.MultiDiscrete([2, 3], start=[1, 4]),
+    "multi-binary": spaces.MultiBinary((2, 3)),
+    "dict": spaces.Dict(z=VECTOR, image=IMAGE, a=spaces.Discrete(3, start=-1)),
+    "tuple": spaces.Tuple([spaces.Discrete(4), VECTOR]),
+    "nested": spaces.Dict(inner=spaces.Tuple([VECTOR, spaces.Dict(bit=spaces.MultiBinary(1))])),
+}
+STACKED = [("fused", "cpu"), ("eager", "cpu"), pytest.param("eager", "cuda", marks=pytest.mark.cuda)]
+UNLIKE_NETS = [
+    net([20], [24], latent=18),
+    net([19], [22], latent=17),
+    net([33, 7], [9, 40], activation="GELU"),
+    net([8], [12], latent=9, activation="Tanh", layer_norm=False),
+]
+
+
+@pytest.fixture(params=SUBJECTS)
+def subject(request):
+    return SUBJECTS[request.param]
+
+
+def vector_env(factory, num_envs=4):
+    return make_vect_envs(make_env=factory, num_envs=num_envs, should_async_vector=False)
+
+
+def unlike_members(subject, nets=UNLIKE_NETS, **shared):
+    rates, sizes = [1e-3, 3e-3, 2e-4, 1e-3], [16, 18, 150, 5]
+    return [
+        subject.make(net_config=config, lr=lr, batch_size=size, **settings, **shared)
+        for config, lr, size, settings in zip(nets, rates, sizes, subject.unlike, strict=True)
+    ]
+
+
+def check_invariant(subject, members, backend):
+    """Stacked, each member gets what plain torch modules and torch's Adam give it alone."""
+    alone = [member.clone() for member in members]
+    for agent in alone:
+        agent.backend = "modules"
+    cohort = Cohort(members, backend)
+    for rows in [16, 18, 150, 5], [16, 0, 150, 5], [3, 18, 0, 0], [16, 18, 150, 5]:
+        batch = subject.batch(members[0], 4, max(rows))
+        batch = map_tree(lambda t: t.to(cohort.device), batch)
+        cohort.use_rows(rows)
+        losses = subject.update(cohort, batch)
+        for m in np.flatnonzero(rows):
+            own = alone[m]._cohort()
+            own.use_rows([rows[m]])
+            loss = subject.update(own, map_tree(lambda t, m=m, n=rows[m]: t[[m], :n], batch))
+            torch.testing.assert_close(losses[m], loss[0], rtol=1e-3, atol=1e-5)
+    for member, agent in zip(members, alone, strict=True):
+        assert_same(member, agent, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("backend", "device"), STACKED)
+def test_a_member_gets_the_updates_it_would_get_alone(subject, backend, device):
+    check_invariant(subject, unlike_members(subject, device=device), backend)
+
+
+@pytest.mark.parametrize(("backend", "device"), STACKED)
+def test_the_invariant_holds_behind_unlike_cnn_encoders(subject, backend, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    nets = [{"latent_dim": width, "encoder_config": SMALL_CNN} for width in (8, 20, 9, 16)]
+    members = unlike_members(subject, nets, observation_space=IMAGE, device=device)
+    check_invariant(subject, members, backend)
+
+
+@pytest.mark.parametrize(("backend", "device"), STACKED)
+@pytest.mark.parametrize("share", [True, False])
+def test_the_invariant_holds_for_a_continuous_policy(backend, device, share):
+    ppo, space = SUBJECTS["ppo"], spaces.Box(-1, 1, (2,))
+    members = unlike_members(ppo, action_space=space, share_encoders=share, device=device)
+    check_invariant(ppo, members, backend)
+
+
+@pytest.mark.parametrize("backend", ["fused", "eager"])
+def test_a_member_that_goes_nan_harms_no_other(subject, backend):
+    healthy = unlike_members(subject)
+    ill = [member.clone() for member in healthy]
+    next(ill[0].actor.parameters()).data.fill_(np.nan)
+    batch = subject.batch(ill[0], 4, 16)
+    for members in healthy, ill:
+        cohort = Cohort(members, backend)
+        cohort.use_rows([16, 9, 16, 5])
+        for _ in range(2):
+            losses = subject.update(cohort, batch)
+    assert losses.isnan().tolist() == [True, False, False, False]
+    for first, second in zip(healthy[1:], ill[1:], strict=True):
+        assert_same(first, second)
+
+
+def test_unlike_members_form_one_cohort(subject):
+    (group,) = form_groups(unlike_members(subject))
+    assert (group.slots, group.cohort.backend.name) == ([0, 1, 2, 3], "fused")
+
+
+def test_acting_and_updating_read_no_value_on_the_host(subject):
+    members = unlike_members(subject, device="meta")
+    cohort = Cohort(members, "eager")
+    cohort.use_rows([16, 0, 7, 16])
+    batch = map_tree(lambda t: t.to("meta"), subject.batch(members[0], 4, 16))
+    assert subject.update(cohort, batch).shape == (4,)
+    with torch.no_grad():
+        assert subject.cls._act(cohort, batch["obs"], None).shape == (4, 16)
+
+
+@pytest.mark.parametrize(("truncate", "value"), [(False, 1.0), (True, 2.0)])
+def test_learns_a_known_value(subject, truncate, value):
+    # One step that pays 1. Cut short, it goes on for ever: 1 / (1 - 0.5).
+    env = vector_env(lambda: TransformObservation(Counting(1, truncate), np.ones_like, None))
+    pop = subject.population(env, 2, gamma=0.5, net_config=net(layer_norm=False), lr=1e-2)
+    pop, _ = subject.train(env, pop, max_steps=1500, evo_steps=1500)
+    assert [subject.value(agent, np.ones(1)) for agent in pop] == pytest.approx([value] * 2, 0.05)
+
+
+@pytest.mark.parametrize(("backend", "device"), [*STACKED, ("modules", "cpu")])
+def test_learns_a_known_policy(subject, backend, device):
+    env = vector_env(Matching, 16)
+    pop = subject.population(env, 2, backend=backend, device=device, learn_step=16)
+    _, fitnesses = subject.train(env, pop, max_steps=1600, evo_steps=1600, eval_loop=4)
+    assert min(fitnesses[-1]) > 0.9
+
+
+def test_a_clone_is_equal_and_independent(subject):
+    parent = subject.practise(subject.make())
+    parent.fitness.append(3.0)
+    before, child = snapshot(parent), parent.clone(7)
+    assert (child.index, child.fitness) == (7, [3.0])
+    assert_same(child, before)
+    child.fitness.append(1.0)
+    subject.practise(child)
+    assert_same(parent, before)
+    assert parent.fitness == [3.0]
+    with pytest.raises(AssertionError):
+        assert_same(child, before)
+
+
+def test_a_dropped_agent_is_freed_at_once(subject):
+    agent = subject.practise(subject.make())
+    gc.disable()
+    try:
+        reference = weakref.ref(agent)
+        del agent
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+GROWTH = ["encoder.add_node", "head_net.add_node", "head_net.add_layer", "add_latent_node"]
+
+
+@pytest.mark.parametrize("method", GROWTH)
+@pytest.mark.parametrize("activation", ["ReLU", "Tanh"])
+def test_growth_keeps_outputs_targets_and_moments(subject, method, activation):
+    agent = subject.practise(subject.make(net_config=net(layer_norm=False, activation=activation)))
+    obs, before = observations(VECTOR, 50), snapshot(agent)
+
+    def outputs():
+        return {name: n.head_net(n.encoder(obs)) for name, n in agent._networks().items()}
+
+    expected = outputs()
+    assert change_architecture(agent, method) == method
+    torch.testing.assert_close(outputs(), expected, rtol=0, atol=1e-5)
+    after = snapshot(agent)
+    for name in (name for name in before if "/" in name):
+        kept = after[name][tuple(slice(size) for size in before[name].shape)]
+        assert torch.equal(kept, before[name]), name
+    subject.practise(agent)
+    assert {int(state["step"]) for state in agent.optimizer.state.values()} <= {3, 6}
+
+
+@pytest.mark.filterwarnings("ignore:PPO's activations")
+@pytest.mark.parametrize("kind", ["architecture", "parameters", "activation", "rl_hp"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_every_mutation_leaves_an_agent_that_learns(subject, kind, device):
+    ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-2), batch_size=RLParameter(2, 32))
+    agent = subject.practise(subject.make(hp_config=ranges, device=device))
+    weights = dict.fromkeys(["no_mutation", "architecture", "parameters", "activation", "rl_hp"], 0)
+    mutations, applied = Mutations(**weights | {kind: 1}, new_layer_prob=0.3), set()
+    for _ in range(25):
+        (agent,) = mutations.mutation([agent])
+        applied.add(agent.mut)
+        trained = [n for name, n in agent._networks().items() if name not in agent._targets()]
+        held = agent.optimizer.param_groups[0]
+        assert set(held["params"]) == {p for network in trained for p in network.parameters()}
+        assert held["lr"] == agent.lr
+        subject.practise(agent, 1)
+        assert agent._cohort().backend.name != "modules"
+    assert all(value.isfinite().all() for value in snapshot(agent).values())
+    skipped = kind == "activation" and not agent._MUTATES_ACTIVATION
+    assert (applied == {"None"}) == skipped
+
+
+@pytest.mark.parametrize("space", [VECTOR, OBSERVATION_SPACES["dict"]])
+def test_a_checkpoint_gives_back_the_mutated_agent(subject, space, tmp_path):
+    ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-2))
+    agent = subject.practise(subject.make(space, hp_config=ranges, index=4))
+    for _ in range(6):
+        Mutations(0, 1, 0.4, 0, 0, 0.3).mutation([agent])
+    subject.practise(agent)
+    agent.fitness, agent.steps, agent.note = [np.float64(1.5), np.nan], [0, 9], {"mine": (1, 2)}
+    agent.save_checkpoint(tmp_path / "agent.pt")
+    other = subject.make(space, lr=0.5)
+    other.load_checkpoint(tmp_path / "agent.pt")
+    batch = subject.batch(agent, 1, 8)
+    for each in agent, (loaded := subject.cls.load(tmp_path / "agent.pt")), other:
+        each._cohort().use_rows([8])
+        subject.update(each._cohort(), batch)
+    for copy in loaded, other:
+        assert_same(copy, agent)
+        assert copy.actor.init_dict == agent.actor.init_dict
+        assert (copy.index, copy.lr, copy.steps, copy.mut) == (4, agent.lr, [0, 9], agent.mut)
+        assert (copy.hp_config, copy.note) == (ranges, {"mine": (1, 2)})
+        np.testing.assert_equal(copy.fitness, [1.5, np.nan])
+
+
+ENVIRONMENTS = {
+    "native": lambda: make_vect_envs("CartPole-v1", 4, should_async_vector=False),
+    "replayed": lambda: make_vect_envs("Acrobot-v1", 2, should_async_vector=False, render_mode=None),
+    "masked": lambda: vector_env(Masked),
+    "shared": lambda: gym.make_vec("CartPole-v1", 4, "sync"),
+}
+
+
+@pytest.mark.filterwarnings("error:The resume")
+@pytest.mark.parametrize("make_env", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
+def test_six_generations_equal_two_and_then_four(subject, make_env, tmp_path):
+    def run(seed, generations, folder):
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        env = make_env()
+        options = {"evo_steps": 64, "eval_steps": 20, "run_dir": tmp_path / folder, "resume": True}
+        return subject.train(env, subject.population(env), True, max_steps=64 * generations, **options)
+
+    whole, fitnesses = run(1, 6, "whole")
+    run(1, 2, "broken")
+    resumed, resumed_fitnesses = run(2, 6, "broken")  # the saved generators replace this seed
+    assert resumed_fitnesses == fitnesses
+    for first, second in zip(whole, resumed, strict=True):
+        assert_same(first, second)
+        assert (first.scores, first.steps, first.index) == (second.scores, second.steps, second.index)
+
+
+def exercise(subject, observation_space, action_space):
+    env = vector_env(lambda: Anything(observation_space, action_space), 3)
+    pop = subject.population(env, 2)
+    before = snapshot(pop[0])
+    pop, fitnesses = subject.train(env, pop, max_steps=32, evo_steps=32)
+    assert np.isfinite(fitnesses).all()
+    assert any(not torch.equal(value, snapshot(pop[0])[name]) for name, value in before.items())
+    pop[0].set_training_mode(False)
+    for obs, rows in (observation_space.sample(), 1), (env.reset()[0], 3):
+        action = pop[0].get_action(obs)
+        action = action[0] if isinstance(action, tuple) else action
+        assert action.shape == (rows, *action_space.shape)
+    assert np.isfinite(pop[0].test(Anything(observation_space, action_space)))
+
+
+@pytest.mark.parametrize("space", OBSERVATION_SPACES.values(), ids=OBSERVATION_SPACES)
+def test_each_observation_space(subject, space):
+    exercise(subject, space, CHOICE)
+
+
+@pytest.mark.parametrize(
+    ("name", "space"), [(name, s) for name, each in SUBJECTS.items() for s in each.action_spaces]
+)
+def test_each_action_space(name, space):
+    exercise(SUBJECTS[name], VECTOR, space)

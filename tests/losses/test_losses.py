@@ -1,0 +1,64 @@
+import math
+
+import pytest
+import torch
+from torch import tensor
+from torch.testing import assert_close
+
+from agilerl.losses.policy import (
+    approximate_kl,
+    clipped_policy_loss,
+    generalised_advantages,
+    standardise,
+)
+from agilerl.losses.value import q_learning_target
+
+
+def test_each_member_clips_by_its_own_range_and_only_where_it_gains():
+    log_ratio = tensor([[1.4, 0.6, 1.4, 0.6]] * 2).log().requires_grad_()
+    advantage = tensor([[3.0, -2.0, -1.0, 5.0]] * 2)
+    loss = clipped_policy_loss(log_ratio, advantage, tensor([0.1, 0.5]))
+    # Range 0.1 binds on the first two: -1.1 * 3 and 0.9 * 2. The rest are -ratio * advantage.
+    assert_close(loss, tensor([[-3.3, 1.8, 1.4, -3.0], [-4.2, 1.2, 1.4, -3.0]]))
+    loss.sum().backward()
+    assert_close(log_ratio.grad, tensor([[0, 0, 1.4, -3.0], [-4.2, 1.2, 1.4, -3.0]]))
+
+
+def test_approximate_kl():
+    assert_close(approximate_kl(tensor([0, math.log(2)])), tensor([0, 1 - math.log(2)]))
+
+
+@pytest.mark.parametrize(("terminates", "expected"), [(False, [4.75, 7]), (True, [0.7, -2])])
+def test_only_termination_stops_the_bootstrap(terminates, expected):
+    # Truncated: the last delta is 2 + 0.9 * 10 - 4 = 7; the first 1 + 0.9 * 4 - 3 + 0.45 * 7.
+    def steps(*values):
+        return tensor(values)[None, :, None]
+
+    advantages = generalised_advantages(
+        reward=steps(1.0, 2.0, 100.0),
+        value=steps(3.0, 4.0, 0.0),
+        next_value=steps(4.0, 10.0, 0.0),
+        terminated=steps(False, terminates, False),
+        ended=steps(False, True, False),
+        gamma=tensor([0.9]),
+        gae_lambda=tensor([0.5]),
+    )
+    assert_close(advantages, steps(*expected, 100.0))
+
+
+def test_standardise_is_per_member_and_over_valid_rows():
+    values = tensor([[1.0, 3.0, 5.0, math.nan], [0.35, 0.35, 0.35, 0.35], [7.0, 1.0, 1.0, 1.0]])
+    valid = tensor([[1, 1, 1, 0], [1, 1, 1, 0], [1, 0, 0, 0]]).bool()
+    assert_close(standardise(values, valid), tensor([[-1.0, 0, 1, 0], [0, 0, 0, 0], [7, 0, 0, 0]]))
+
+
+def test_q_learning_target():
+    next_q, online = tensor([[[2.0, 8.0, 4.0]] * 2]), tensor([[[9.0, 0.0, 1.0]] * 2])
+    reward, terminated, gamma = torch.ones(1, 2), tensor([[False, True]]), tensor([0.5])
+
+    def target(selector, mask=None):
+        return q_learning_target(reward, terminated, next_q, selector, gamma, mask).tolist()
+
+    assert target(next_q) == [[1 + 0.5 * 8, 1]]
+    assert target(online) == [[1 + 0.5 * 2, 1]]
+    assert target(next_q, tensor([True, False, True])) == [[1 + 0.5 * 4, 1]]
