@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from gymnasium.vector import SyncVectorEnv
 
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.algorithms.dqn import DQN
@@ -17,7 +18,7 @@ from benchmarking.classic_scripts._observe import fact, parameter_count, show, w
 INIT_HP = {"BATCH_SIZE": 16, "LR": 1e-3, "LEARN_STEP": 4, "TAU": 0.01, "DOUBLE": True}
 
 env = make_vect_envs("CartPole-v1", num_envs=4, should_async_vector=False)
-show("env", env)
+fact("env is a SyncVectorEnv", isinstance(env, SyncVectorEnv))
 pop = create_population(
     "DQN",
     None,

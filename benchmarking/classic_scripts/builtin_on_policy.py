@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from gymnasium.vector import AsyncVectorEnv
 
 from agilerl.algorithms import PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
@@ -26,7 +27,7 @@ INIT_HP = {
 NET_CONFIG = {"encoder_config": {"hidden_size": [32]}, "head_config": {"hidden_size": [32]}}
 
 env = make_vect_envs(INIT_HP["ENV_NAME"], num_envs=2)
-show("env", env)
+fact("env is an AsyncVectorEnv", isinstance(env, AsyncVectorEnv))
 fact("autoreset", env.metadata["autoreset_mode"])
 pop = create_population(
     algo=INIT_HP["ALGO"],

@@ -34,7 +34,9 @@ def parameters(function: Callable[..., object]) -> list[Parameter]:
     def spell(default: object) -> str | None:
         if default is inspect.Parameter.empty:
             return None
-        return str(default) if isinstance(default, enum.Enum) else repr(default)
+        if isinstance(default, enum.Enum):
+            return f"{type(default).__name__}.{default.name}"
+        return repr(default)
 
     # A metaclass's `__call__` would hide a class's own signature.
     signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)

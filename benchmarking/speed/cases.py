@@ -64,5 +64,5 @@ CASES = [
     ),
     Case("ppo-sb3", "`ppo-cartpole`", Run(OURS, "ppo-cartpole"), Run(SB3, "ppo-sb3")),
     Case("ppo-long", "`ppo-cartpole`, generations of 1,024 steps", Run(OURS, "ppo-long")),
-    Case("dqn-long", "`dqn-lander`, generations of 64 steps", Run(OURS, "dqn-long")),
+    Case("dqn-long", "`dqn-lander`, generations of 32 steps", Run(OURS, "dqn-long")),
 ]

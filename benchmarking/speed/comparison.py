@@ -11,7 +11,7 @@ WORK = {
     "update_rows": "rows",
     "eval_episodes": "evaluation episodes",
     "first_parameters": "first parameters",
-    "last_parameters": "last parameters",
+    "mean_parameters": "mean parameters",
 }
 TOLERANCE = 0.02
 

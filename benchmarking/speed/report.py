@@ -19,7 +19,7 @@ COUNTS = {
     "eval_episodes": "Eval. episodes",
     "eval_steps": "Eval. steps",
     "first_parameters": "First parameters",
-    "last_parameters": "Last parameters",
+    "mean_parameters": "Mean parameters",
 }
 PACKAGES = ("torch", "gymnasium", "numpy", "tensordict", "numba")
 FLAT = 0.02  # The most that resident memory may grow after the first quarter of a long run.

@@ -17,7 +17,7 @@ JOBS: dict[str, Callable[[float, int], dict[str, Any]]] = {
     **{name: partial(populations.evolve, name) for name in populations.VARIANTS},
     **{f"{name}-own-env": partial(populations.evolve_on_own_env, name) for name in HEADLINE},
     "ppo-long": partial(populations.evolve_for_long, "ppo-cartpole", 1024),
-    "dqn-long": partial(populations.evolve_for_long, "dqn-lander", 64),
+    "dqn-long": partial(populations.evolve_for_long, "dqn-lander", 32),
     "ppo-handwritten": handwritten.ppo,
     "dqn-handwritten": handwritten.dqn,
     "ppo-sb3": baselines.ppo,

@@ -71,5 +71,5 @@ def ppo(scale: float, seed: int) -> dict[str, Any]:
         "seconds": seconds,
         "best_fitness": float(np.mean([episode["r"] for episode in model.ep_info_buffer])),
         "first_parameters": parameters,
-        "last_parameters": parameters,
+        "mean_parameters": parameters,
     }

@@ -46,7 +46,7 @@ class Loop:
             "env_steps": self.steps,
             "best_fitness": float(np.mean(self.agent.scores[-NUM_ENVS:] or np.nan)),
             "first_parameters": parameters,
-            "last_parameters": parameters,
+            "mean_parameters": parameters,
         }
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.vector import SyncVectorEnv
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -51,17 +52,40 @@ def resident_megabytes(peak: bool = False) -> float:
     return round(int(kibibytes) * 1024 / 1e6, 1)
 
 
+def before_each_call(owner: object, name: str, observe: Callable[..., None]) -> None:
+    """Pass the arguments of each call of a method to `observe` first."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        observe(*args, **kwargs)
+        return method(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
 def _watch_agilerl(counts: Counter[str]) -> None:
     from agilerl.algorithms import DQN, PPO
 
-    testing = False
+    step, reset = SyncVectorEnv.step, SyncVectorEnv.reset
+    testing, live = False, np.zeros(0, dtype=bool)
 
-    def count_step(env: SyncVectorEnv, *_: object) -> None:
-        counts["eval_steps" if testing else "env_steps"] += env.num_envs
-
-    def count_reset(env: SyncVectorEnv, **_: object) -> None:
+    def counted_reset(env: SyncVectorEnv, **options: Any) -> tuple[Any, ...]:
+        nonlocal live
         if testing:
             counts["eval_episodes"] += env.num_envs
+            live = np.ones(env.num_envs, dtype=bool)
+        return reset(env, **options)
+
+    def counted_step(env: SyncVectorEnv, actions: np.ndarray) -> tuple[Any, ...]:
+        nonlocal live
+        _, _, terminated, truncated, _ = result = step(env, actions)
+        if testing:  # Only each environment's first episode is scored.
+            counts["eval_steps"] += int(np.count_nonzero(live))
+            live = live & ~(terminated | truncated)
+        else:
+            counts["env_steps"] += env.num_envs
+        return result
 
     def flagged(test: Callable[..., float]) -> Callable[..., float]:
         @functools.wraps(test)
@@ -74,10 +98,9 @@ def _watch_agilerl(counts: Counter[str]) -> None:
 
         return wrapper
 
+    SyncVectorEnv.step, SyncVectorEnv.reset = counted_step, counted_reset
     PPO.test, DQN.test = flagged(PPO.test), flagged(DQN.test)
-    _before(SyncVectorEnv, "step", count_step)
-    _before(SyncVectorEnv, "reset", count_reset)
-    _before(DQN, "learn", lambda _, batch: counts.update(update_rows=len(batch["reward"])))
+    before_each_call(DQN, "learn", lambda _, batch: counts.update(update_rows=len(batch["reward"])))
     _count_policy_rows(PPO, counts)
 
 
@@ -85,7 +108,7 @@ def _watch_sb3(counts: Counter[str]) -> None:
     from stable_baselines3.common.policies import ActorCriticPolicy
     from stable_baselines3.common.vec_env import VecEnv
 
-    _before(VecEnv, "step", lambda env, _: counts.update(env_steps=env.num_envs))
+    before_each_call(VecEnv, "step", lambda env, _: counts.update(env_steps=env.num_envs))
     _count_policy_rows(ActorCriticPolicy, counts)
 
 
@@ -95,16 +118,4 @@ def _count_policy_rows(policy: type, counts: Counter[str]) -> None:
     def count(_: object, obs: torch.Tensor, *args: object, **kwargs: object) -> None:
         counts["update_rows"] += len(obs)
 
-    _before(policy, "evaluate_actions", count)
-
-
-def _before(owner: type, name: str, observe: Callable[..., None]) -> None:
-    """Pass the arguments of each call of a method to `observe` first."""
-    method = getattr(owner, name)
-
-    @functools.wraps(method)
-    def wrapper(*args: object, **kwargs: object) -> object:
-        observe(*args, **kwargs)
-        return method(*args, **kwargs)
-
-    setattr(owner, name, wrapper)
+    before_each_call(policy, "evaluate_actions", count)

@@ -2,13 +2,19 @@
 
 import functools
 import importlib
+import inspect
+from statistics import mean
 from typing import Any
 from unittest import mock
 
 import gymnasium as gym
 
 from benchmarking import workloads
-from benchmarking.speed.jobs.meters import population_parameter_count, resident_megabytes
+from benchmarking.speed.jobs.meters import (
+    before_each_call,
+    population_parameter_count,
+    resident_megabytes,
+)
 from benchmarking.speed.jobs.pixels import CATCH
 from benchmarking.workloads import DQN, GENERATIONS, NUM_ENVS, PPO, WORKLOADS
 
@@ -37,21 +43,29 @@ LONG_GENERATIONS = 200
 
 
 def evolve(name: str, scale: float, seed: int, **overrides: Any) -> dict[str, Any]:
-    """Run a workload with some of the loop's arguments replaced, and size its networks."""
+    """Run a workload with some of the loop's arguments replaced, and watch its generations."""
     loop = "train_on_policy" if (WORKLOADS | VARIANTS)[name][0] == "PPO" else "train_off_policy"
     module = importlib.import_module(f"agilerl.training.{loop}")
     train = getattr(module, loop)
-    sizes = {}
+    parameters, megabytes = [], []
+
+    def observe(population: list[Any]) -> None:
+        parameters.append(population_parameter_count(population))
+        megabytes.append(resident_megabytes())
 
     @functools.wraps(train)
-    def train_and_size(**arguments: Any) -> tuple[list[Any], list[Any]]:
-        sizes["first_parameters"] = population_parameter_count(arguments["pop"])
-        population, fitnesses = train(**arguments | overrides)
-        sizes["last_parameters"] = population_parameter_count(population)
-        return population, fitnesses
+    def watched_train(**arguments: Any) -> tuple[list[Any], list[Any]]:
+        parameters.append(population_parameter_count(arguments["pop"]))
+        if "callback" in inspect.signature(train).parameters:
+            arguments["callback"] = lambda generation: observe(generation.population)
+        else:
+            before_each_call(arguments["tournament"], "select", observe)
+        return train(**arguments | overrides)
 
-    with mock.patch.dict(WORKLOADS, VARIANTS), mock.patch.object(module, loop, train_and_size):
-        return workloads.run(name, None, scale, seed) | sizes
+    with mock.patch.dict(WORKLOADS, VARIANTS), mock.patch.object(module, loop, watched_train):
+        result = workloads.run(name, None, scale, seed)
+    sizes = {"first_parameters": parameters[0], "mean_parameters": mean(parameters[1:])}
+    return result | sizes | {"megabytes": megabytes}
 
 
 def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
@@ -61,16 +75,11 @@ def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
 
 
 def evolve_for_long(name: str, evo_steps: int, scale: float, seed: int) -> dict[str, Any]:
-    """Run many short generations on this library, and read the resident memory after each."""
+    """Run many short generations, to see whether memory grows."""
     from agilerl.components.replay_buffer import ReplayBuffer
 
-    megabytes: list[float] = []
-    overrides = {
-        "evo_steps": evo_steps,
-        "max_steps": evo_steps * max(GENERATIONS, round(LONG_GENERATIONS * scale)),
-        "eval_steps": 32,
-        "callback": lambda *_: megabytes.append(resident_megabytes()),
-    }
+    max_steps = evo_steps * max(GENERATIONS, round(LONG_GENERATIONS * scale))
+    overrides = {"evo_steps": evo_steps, "max_steps": max_steps, "eval_steps": 16}
     if WORKLOADS[name][0] == "DQN":
-        overrides["memory"] = ReplayBuffer(max_size=2048)  # Full in the sixth generation.
-    return evolve(name, scale, seed, **overrides) | {"megabytes": megabytes}
+        overrides["memory"] = ReplayBuffer(max_size=1024)
+    return evolve(name, scale, seed, **overrides)
