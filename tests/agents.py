@@ -9,11 +9,11 @@ from gymnasium import spaces
 
 from agilerl.algorithms import DQN, PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
-from agilerl.components.batches import ReplayBatch
+from agilerl.components._batches import ReplayBatch
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
-from agilerl.spaces.observations import as_tensor, map_tree
+from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 

@@ -10,14 +10,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from agilerl.algorithms.core._settings import COUNT, FRACTION, POSITIVE, RATE, network_settings
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
-from agilerl.algorithms.core.settings import COUNT, FRACTION, POSITIVE, RATE, network_settings
-from agilerl.cohort.cohort import Cohort
-from agilerl.components.batches import ReplayBatch
-from agilerl.losses.value import best_action, q_learning_target
+from agilerl.cohort._cohort import Cohort
+from agilerl.components._batches import ReplayBatch
+from agilerl.losses._value import best_action, q_learning_target
 from agilerl.networks.q_networks import QNetwork
-from agilerl.spaces.actions import check_action_space, to_space
+from agilerl.spaces._actions import check_action_space, to_space
 
 __all__ = ["DQN"]
 
@@ -169,5 +169,5 @@ class DQN(RLAlgorithm):
     def test(
         self, env: Any, swap_channels: bool = False, max_steps: int | None = None, loop: int = 1
     ) -> np.float64:
-        """The mean greedy return of `loop` episodes in each environment, also added to `fitness`."""
+        """The mean greedy return of `loop` episodes in each environment. It joins `fitness`."""
         return self._test(env, swap_channels, max_steps, loop)

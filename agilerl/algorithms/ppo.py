@@ -9,21 +9,21 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from agilerl.algorithms.core import settings as domain
+from agilerl.algorithms.core import _settings as domain
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
-from agilerl.cohort.cohort import Cohort
-from agilerl.cohort.minibatches import Minibatches
-from agilerl.components.rollout import Rollout
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._minibatches import Minibatches
+from agilerl.components._rollout import Rollout
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.errors import SettingError
-from agilerl.losses.policy import approximate_kl, clipped_policy_loss, standardise
+from agilerl.losses._policy import approximate_kl, clipped_policy_loss, standardise
 from agilerl.networks.actors import StochasticActor
 from agilerl.networks.base import EvolvableNetwork
 from agilerl.networks.value_networks import ValueNetwork
-from agilerl.spaces.actions import check_action_space, to_env, to_space
-from agilerl.spaces.distributions import Distribution, distribution
-from agilerl.spaces.observations import map_tree
+from agilerl.spaces._actions import check_action_space, to_env, to_space
+from agilerl.spaces._distributions import Distribution, distribution
+from agilerl.spaces._observations import map_tree
 from agilerl.typing import BPTTSequenceType, refuse_recurrence
 
 __all__ = ["PPO"]
@@ -305,8 +305,13 @@ class PPO(RLAlgorithm):
     ) -> float:
         """Learn from one rollout, and return the mean loss.
 
-        With no arguments, the rollout is `rollout_buffer`. Otherwise it is the tuple `(obs, actions,
-        log_probs, rewards, dones, values, next_obs, next_done)`: see `Rollout.from_steps`.
+        With no arguments, the rollout is `rollout_buffer`. Otherwise it is the tuple `(obs,
+        actions, log_probs, rewards, dones, values, next_obs, next_done)`, whose first six are
+        lists over steps, and where `dones[t]` says that the step before t ended an episode.
+
+        The keywords are lists over steps too. Rows that are not `valid`, such as autoreset steps,
+        are left out. Where `truncated[t]`, step t hit a time limit without terminating, and it
+        bootstraps from the next value. `action_masks` are those that `get_action` was given.
         """
         cohort = self._cohort()
         if experiences is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from agilerl.errors import SettingError
-from agilerl.training.manifest_file import parse_yaml
+from agilerl.training._manifest_file import parse_yaml
 
 
 class Parser(argparse.ArgumentParser):

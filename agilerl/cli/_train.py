@@ -7,10 +7,10 @@ from typing import Any
 from agilerl.cli._parser import Parser, as_flag, number
 from agilerl.cli._shared import add_shared_flags, device, print_result
 from agilerl.errors import SettingError
+from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import preset_for, request
 from agilerl.training._settings import check_names, setting_names
 from agilerl.training.evolve import evolve
-from agilerl.training.manifest_file import parse_yaml
 from agilerl.training.presets import PRESETS, Preset
 
 # flag: manifest key, placeholder, help

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase, tensorclass
 
-from agilerl.spaces.observations import as_tensor
+from agilerl.spaces._observations import as_tensor
 
 __all__ = ["Transition", "to_tensordict"]
 

@@ -10,14 +10,14 @@ from tensordict import TensorDict, TensorDictBase, is_tensorclass
 from torch import Tensor
 
 from agilerl.errors import SettingError
-from agilerl.spaces.observations import as_tensor
+from agilerl.spaces._observations import as_tensor, take_rows
 
 __all__ = ["ReplayBuffer"]
 
 #: Rows by field. A part of a Dict or Tuple observation has a longer key: ("obs", "image").
 Fields = dict[tuple[str, ...], Tensor]
 #: Fields that some rows may lack, and what those rows hold instead.
-_OPTIONAL = {("truncated",): 0, ("next_action_mask",): 1}
+_OPTIONAL: dict[tuple[str, ...], int] = {("truncated",): 0, ("next_action_mask",): 1}
 
 
 def flatten(data: Any, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Tensor]]:
@@ -156,13 +156,7 @@ class ReplayBuffer:
 
     def _gather(self, index: np.ndarray) -> dict[str, Any]:
         """The rows at `index`, whose axes become the leading ones."""
-        flat = as_tensor(index.reshape(-1), torch.device(self.device))
-        return nest(
-            {
-                key: stored.index_select(0, flat).view(*index.shape, *stored.shape[1:])
-                for key, stored in self._fields.items()
-            }
-        )
+        return nest(take_rows(self._fields, index))
 
 
 def _select(fields: Fields, keep: Tensor) -> Fields:

@@ -9,11 +9,11 @@ from gymnasium.vector.utils import create_empty_array
 from tensordict import TensorDict
 from torch import Tensor
 
+from agilerl.components._rollout import Rollout
 from agilerl.components.data import to_tensordict
-from agilerl.components.rollout import Rollout
 from agilerl.errors import SettingError
-from agilerl.spaces.actions import from_space, mask_array
-from agilerl.spaces.observations import ObservationCodec, as_tensor, map_tree
+from agilerl.spaces._actions import from_space, mask_array
+from agilerl.spaces._observations import ObservationCodec, as_tensor, map_tree
 from agilerl.typing import BPTTSequenceType, refuse_recurrence
 
 __all__ = ["RolloutBuffer"]

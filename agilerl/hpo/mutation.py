@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from agilerl.algorithms.core.settings import FRACTION, NON_NEGATIVE, check_switch, resolve_device
+from agilerl.algorithms.core._settings import FRACTION, NON_NEGATIVE, check_switch, resolve_device
 from agilerl.errors import SettingError
-from agilerl.hpo.surgery import (
+from agilerl.hpo._surgery import (
     change_activation,
     change_architecture,
     evolving_networks,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from agilerl.algorithms.core.settings import COUNT, check_switch
+from agilerl.algorithms.core._settings import COUNT, check_switch
 from agilerl.errors import SettingError
-from agilerl.hpo.plan import Child, Plan, recent_fitness
+from agilerl.hpo._plan import Child, Plan, recent_fitness
 
 __all__ = ["TournamentSelection"]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from agilerl.modules._origins import adopt
 from agilerl.modules.layers import Blend, FixedLayerNorm
-from agilerl.spaces.observations import as_tensor
+from agilerl.spaces._observations import as_tensor
 
 PROBES = 1024  # Made-up inputs for a mutation that must know how a layer behaves.
 Norm = nn.LayerNorm | FixedLayerNorm | nn.BatchNorm2d

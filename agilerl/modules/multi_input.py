@@ -26,7 +26,7 @@ from agilerl.modules.base import (
 from agilerl.modules.cnn import EvolvableCNN
 from agilerl.modules.layers import FixedLayerNorm
 from agilerl.modules.mlp import EvolvableMLP
-from agilerl.spaces.observations import (
+from agilerl.spaces._observations import (
     Path,
     check_observation_space,
     encoded_size,

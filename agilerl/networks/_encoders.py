@@ -20,7 +20,7 @@ from agilerl.modules._blocks import PROBES
 from agilerl.modules._checks import Config
 from agilerl.modules.base import PLACEMENT, Device
 from agilerl.modules.configs import MlpNetConfig
-from agilerl.spaces.observations import encoded_size, image_shape, is_image
+from agilerl.spaces._observations import encoded_size, image_shape, is_image
 
 _CNN = {"channel_size": [32, 32], "kernel_size": [3, 3], "stride_size": [1, 1]}
 

@@ -12,9 +12,9 @@ from agilerl.errors import SettingError
 from agilerl.modules._checks import Config
 from agilerl.modules.base import Device
 from agilerl.networks.base import EncoderClass, EvolvableNetwork
-from agilerl.spaces.actions import ACTION_SPACES, check_action_space, mask_rows
-from agilerl.spaces.distributions import Distribution, distribution
-from agilerl.spaces.observations import as_tensor
+from agilerl.spaces._actions import ACTION_SPACES, check_action_space, mask_rows
+from agilerl.spaces._distributions import Distribution, distribution
+from agilerl.spaces._observations import as_tensor
 
 __all__ = ["StochasticActor"]
 

@@ -18,7 +18,7 @@ from agilerl.modules.base import PLACEMENT, Device, EvolvableModule, MutationTyp
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.modules.multi_input import LATENT_STEPS, EvolvableMultiInput
 from agilerl.networks._encoders import build_encoder, vector_probes
-from agilerl.spaces.observations import check_observation_space, is_image
+from agilerl.spaces._observations import check_observation_space, is_image
 
 __all__ = ["EvolvableNetwork"]
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from agilerl.modules._checks import Config
 from agilerl.modules.base import Device
 from agilerl.networks.base import EncoderClass, EvolvableNetwork
-from agilerl.spaces.actions import check_action_space
+from agilerl.spaces._actions import check_action_space
 
 __all__ = ["QNetwork"]
 

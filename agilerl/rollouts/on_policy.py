@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from agilerl.algorithms.core.settings import COUNT
+from agilerl.algorithms.core._settings import COUNT
 from agilerl.errors import SettingError
-from agilerl.rollouts.collect import collect, fill_buffer
-from agilerl.spaces.observations import map_tree
-from agilerl.vector.shared import VectorLanes
+from agilerl.rollouts._collect import collect, fill_buffer
+from agilerl.spaces._observations import map_tree
+from agilerl.vector._shared import VectorLanes
 
 __all__ = ["collect_rollouts"]
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from agilerl.algorithms.core.checkpoint import load_agent
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
+from agilerl.training._manifest import Manifest, Range
+from agilerl.training._off_policy import OffPolicyTrainer
+from agilerl.training._on_policy import OnPolicyTrainer
 from agilerl.training._resolve import OFF_POLICY_KEYS
 from agilerl.training._settings import algorithm_class, check_names, typed
-from agilerl.training.manifest import Manifest, Range
 from agilerl.training.presets import find_preset
-from agilerl.training.trainers import OffPolicyTrainer, OnPolicyTrainer
-from agilerl.vector.recipe import Recipe
+from agilerl.vector._recipe import Recipe
 
 Note = Callable[[str], None]
 
@@ -130,9 +130,7 @@ def make_evolution(
 def _from_checkpoint(
     cls: Any, path: str, size: int, settings: dict[str, Any], device: str
 ) -> list[Any]:
-    founder = load_agent(path, device=device)
-    if not isinstance(founder, cls):
-        raise SettingError(f"{path} holds a {founder.algo} agent, not a {cls.__name__} agent.")
+    founder = cls.load(path, device)
     cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
     for name, value in settings.items():
         if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):

@@ -13,9 +13,9 @@ from typing import Any
 import gymnasium
 
 from agilerl.errors import SettingError, unknown_name
+from agilerl.training._manifest import Environment, Wrapper
 from agilerl.training._resolve import merge
-from agilerl.training.manifest import Environment, Wrapper
-from agilerl.vector.recipe import Recipe
+from agilerl.vector._recipe import Recipe
 
 Factory = Callable[..., gymnasium.Env]
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from agilerl.errors import SettingError
-from agilerl.runs.folder import BEST, RunFolder
-from agilerl.training.manifest import Manifest, unknown_key
-from agilerl.training.manifest_file import read_manifest
+from agilerl.runs._folder import BEST, RunFolder
+from agilerl.training._manifest import Manifest, unknown_key
+from agilerl.training._manifest_file import read_manifest
 from agilerl.training.presets import Preset, find_preset
 
 Sections = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 
 from agilerl.errors import SettingError, unknown_name
-from agilerl.training.manifest import Integer, Number, explain
+from agilerl.training._manifest import Integer, Number, explain
 from agilerl.training.presets import Preset
 
 _SET_ELSEWHERE = {

@@ -19,17 +19,17 @@ from typing import Any
 from gymnasium import spaces
 
 from agilerl.errors import CheckpointError, SettingError
-from agilerl.runs.console import ConsoleReporter
-from agilerl.runs.folder import BEST, RunFolder
+from agilerl.runs._console import ConsoleReporter
+from agilerl.runs._folder import BEST, RunFolder
+from agilerl.runs._reporters import Reporter
+from agilerl.runs._wandb import WandbReporter
 from agilerl.runs.records import GenerationRecord
-from agilerl.runs.reporters import Reporter
-from agilerl.runs.wandb import WandbReporter
 from agilerl.training._environment import Factory, Given, home_of, make_recipe
+from agilerl.training._manifest import Manifest
+from agilerl.training._manifest_file import read_manifest
 from agilerl.training._resolve import preset_for, request, resolve
 from agilerl.training._settings import check_names
-from agilerl.training.manifest import Manifest
-from agilerl.training.manifest_file import read_manifest
-from agilerl.vector.recipe import Recipe
+from agilerl.vector._recipe import Recipe
 
 __all__ = ["Result", "evolve", "load", "resume"]
 
@@ -171,14 +171,14 @@ def resume(
 
 def load(path: _Path, device: str = "cpu") -> Any:
     """The agent in a checkpoint of any algorithm, or the best agent of a run folder."""
-    from agilerl.algorithms.core.checkpoint import load_agent
+    from agilerl.algorithms.core import EvolvableAlgorithm
 
     path = Path(path).expanduser()
     if RunFolder.is_run(path):
         if not (path / BEST).exists():
             raise CheckpointError(f"{path} has no agent yet: no generation has finished.")
         path /= BEST
-    return load_agent(path, device=device)
+    return EvolvableAlgorithm.load(path, device)
 
 
 def _run(
@@ -189,7 +189,7 @@ def _run(
     verbose: bool,
 ) -> Result:
     from agilerl.training import _build
-    from agilerl.training.loop import run_generations
+    from agilerl.training._loop import run_generations
 
     training = manifest.training
     seed = training.seed or 0

@@ -7,10 +7,10 @@ from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
-from agilerl.storage.archive import StrPath
-from agilerl.training.classic import ClassicRun
-from agilerl.training.loop import Generation
-from agilerl.training.off_policy import OffPolicyTrainer
+from agilerl.storage._archive import StrPath
+from agilerl.training._classic import ClassicRun
+from agilerl.training._loop import Generation
+from agilerl.training._off_policy import OffPolicyTrainer
 
 __all__ = ["train_off_policy"]
 

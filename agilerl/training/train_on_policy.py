@@ -6,10 +6,10 @@ from typing import Any
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
 from agilerl.rollouts.on_policy import collect_rollouts
-from agilerl.storage.archive import StrPath
-from agilerl.training.classic import ClassicRun
-from agilerl.training.loop import Generation
-from agilerl.training.on_policy import OnPolicyTrainer
+from agilerl.storage._archive import StrPath
+from agilerl.training._classic import ClassicRun
+from agilerl.training._loop import Generation
+from agilerl.training._on_policy import OnPolicyTrainer
 
 __all__ = ["train_on_policy"]
 

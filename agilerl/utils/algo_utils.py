@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from agilerl.spaces.observations import map_tree
+from agilerl.spaces._observations import map_tree
 
 __all__ = ["get_input_size_from_space", "get_output_size_from_space", "obs_channels_to_first"]
 

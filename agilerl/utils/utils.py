@@ -12,10 +12,10 @@ from tqdm import tqdm
 from agilerl.algorithms import DQN, PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.errors import SettingError, unknown_name
-from agilerl.spaces.observations import channels_first_space
-from agilerl.storage.archive import StrPath
-from agilerl.training.classic import save_elite_agent
-from agilerl.vector.recipe import Recipe, check_box2d
+from agilerl.spaces._observations import channels_first_space
+from agilerl.storage._archive import StrPath
+from agilerl.training._classic import save_elite_agent
+from agilerl.vector._recipe import Recipe, check_box2d
 
 __all__ = [
     "create_population",
@@ -61,7 +61,7 @@ def create_population(
     vllm_config: Any = None,
     algo_kwargs: dict[str, Any] | None = None,
 ) -> list[Any]:
-    """`population_size` agents. Each INIT_HP key that `algo` knows sets the argument of its name."""
+    """`population_size` agents. An INIT_HP key that `algo` knows sets the argument so named."""
     if algo not in _ALGORITHMS:
         raise unknown_name("algorithm", algo, _ALGORITHMS)
     cls, keys, defaults = _ALGORITHMS[algo]

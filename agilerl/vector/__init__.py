@@ -1,3 +1,3 @@
-"""Environments, all behind one contract: see `lanes.Lanes`."""
+"""Environments, all behind one contract: see `_lanes.Lanes`."""
 
 __all__: list[str] = []

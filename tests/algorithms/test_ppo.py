@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from agilerl import work
 from agilerl.algorithms import PPO
-from agilerl.cohort.cohort import Cohort
-from agilerl.components.rollout import Rollout
+from agilerl.cohort._cohort import Cohort
+from agilerl.components._rollout import Rollout
 from agilerl.rollouts import collect_rollouts
 from agilerl.utils.utils import make_vect_envs
 from tests.agents import SUBJECTS, VECTOR, assert_same, net, ppo_batch
@@ -41,7 +41,9 @@ def test_whole_rollouts_are_learned_as_they_would_be_alone(backend):
         {"batch_size": 16, "update_epochs": 5, "target_kl": 0},
         {"batch_size": 99, "update_epochs": 1},
     ]
-    members = [PPO(VECTOR, spaces.Discrete(3), net_config=net(), backend=backend, **s) for s in settings]
+    members = [
+        PPO(VECTOR, spaces.Discrete(3), net_config=net(), backend=backend, **s) for s in settings
+    ]
     alone, rows, sizes = [m.clone() for m in members], ppo_batch(members[0], 3, 40), [20, 40, 33]
     rows["valid"] &= torch.arange(40) < torch.tensor(sizes)[:, None]
     torch.manual_seed(1)
@@ -58,10 +60,15 @@ def squashing():
     return Anything(VECTOR, spaces.Box(np.float32([2, -1]), np.float32([6, 9])))
 
 
-@pytest.mark.parametrize(("factory", "squash"), [(Masked, False), (squashing, False), (squashing, True)])
+@pytest.mark.parametrize(
+    ("factory", "squash"), [(Masked, False), (squashing, False), (squashing, True)]
+)
 def test_the_first_ratio_is_one(factory, squash):
     env = make_vect_envs(make_env=factory, num_envs=3, should_async_vector=False)
-    both, config = (env.single_observation_space, env.single_action_space), {"squash_output": squash}
+    both, config = (
+        (env.single_observation_space, env.single_action_space),
+        {"squash_output": squash},
+    )
     agent = PPO(*both, net_config=config, num_envs=3, use_rollout_buffer=True, learn_step=30)
     collect_rollouts(agent, env)
     rows = agent.rollout_buffer._rows()
@@ -79,7 +86,14 @@ def test_box_actions_are_clipped_only_outside_training():
 
 def test_collect_rollouts_carries_episodes_across_calls():
     env = gym.vector.SyncVectorEnv([lambda: Counting(3)])
-    agent = PPO(Counting().observation_space, Counting().action_space, use_rollout_buffer=True, learn_step=3, gamma=1, gae_lambda=1)
+    agent = PPO(
+        Counting().observation_space,
+        Counting().action_space,
+        use_rollout_buffer=True,
+        learn_step=3,
+        gamma=1,
+        gae_lambda=1,
+    )
     scores, *last = collect_rollouts(agent, env)
     assert agent.rollout_buffer.get()["returns"].tolist() == pytest.approx([3, 2, 1], abs=1e-6)
     names = "last_obs", "last_done", "last_scores", "last_info"

@@ -10,12 +10,12 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
 
-from agilerl.algorithms.core.grouping import form_groups
+from agilerl.algorithms.core._grouping import form_groups
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
-from agilerl.cohort.cohort import Cohort
+from agilerl.cohort._cohort import Cohort
+from agilerl.hpo._surgery import change_architecture
 from agilerl.hpo.mutation import Mutations
-from agilerl.hpo.surgery import change_architecture
-from agilerl.spaces.observations import map_tree
+from agilerl.spaces._observations import map_tree
 from agilerl.utils.utils import make_vect_envs
 from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, observations, snapshot
 from tests.envs import Anything, Counting, Masked, Matching
@@ -34,7 +34,11 @@ OBSERVATION_SPACES = {
     "tuple": spaces.Tuple([spaces.Discrete(4), VECTOR]),
     "nested": spaces.Dict(inner=spaces.Tuple([VECTOR, spaces.Dict(bit=spaces.MultiBinary(1))])),
 }
-STACKED = [("fused", "cpu"), ("eager", "cpu"), pytest.param("eager", "cuda", marks=pytest.mark.cuda)]
+STACKED = [
+    ("fused", "cpu"),
+    ("eager", "cpu"),
+    pytest.param("eager", "cuda", marks=pytest.mark.cuda),
+]
 UNLIKE_NETS = [
     net([20], [24], latent=18),
     net([19], [22], latent=17),
@@ -244,7 +248,9 @@ def test_a_checkpoint_gives_back_the_mutated_agent(subject, space, tmp_path):
 
 ENVIRONMENTS = {
     "native": lambda: make_vect_envs("CartPole-v1", 4, should_async_vector=False),
-    "replayed": lambda: make_vect_envs("Acrobot-v1", 2, should_async_vector=False, render_mode=None),
+    "replayed": lambda: make_vect_envs(
+        "Acrobot-v1", 2, should_async_vector=False, render_mode=None
+    ),
     "masked": lambda: vector_env(Masked),
     "shared": lambda: gym.make_vec("CartPole-v1", 4, "sync"),
 }
@@ -258,7 +264,9 @@ def test_six_generations_equal_two_and_then_four(subject, make_env, tmp_path):
         np.random.seed(seed)
         env = make_env()
         options = {"evo_steps": 64, "eval_steps": 20, "run_dir": tmp_path / folder, "resume": True}
-        return subject.train(env, subject.population(env), True, max_steps=64 * generations, **options)
+        return subject.train(
+            env, subject.population(env), True, max_steps=64 * generations, **options
+        )
 
     whole, fitnesses = run(1, 6, "whole")
     run(1, 2, "broken")
@@ -266,7 +274,11 @@ def test_six_generations_equal_two_and_then_four(subject, make_env, tmp_path):
     assert resumed_fitnesses == fitnesses
     for first, second in zip(whole, resumed, strict=True):
         assert_same(first, second)
-        assert (first.scores, first.steps, first.index) == (second.scores, second.steps, second.index)
+        assert (first.scores, first.steps, first.index) == (
+            second.scores,
+            second.steps,
+            second.index,
+        )
 
 
 def exercise(subject, observation_space, action_space):

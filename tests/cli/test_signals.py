@@ -10,7 +10,7 @@ import time
 import pytest
 
 from agilerl.cli import main
-from agilerl.runs.folder import RunFolder
+from agilerl.runs._folder import RunFolder
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from agilerl.algorithms import DQN
-from agilerl.cohort.cohort import Cohort
-from agilerl.cohort.eager import plan_buckets
-from agilerl.cohort.graph import ACTIVATIONS, read_graph
-from agilerl.cohort.minibatches import Minibatches
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._eager import plan_buckets
+from agilerl.cohort._graph import ACTIVATIONS, read_graph
+from agilerl.cohort._minibatches import Minibatches
 from tests.agents import SUBJECTS, net
 
 widths = st.lists(st.integers(3, 40), min_size=1, max_size=3)
-members = st.tuples(widths, widths, st.sampled_from(list(ACTIVATIONS)), st.booleans(), st.integers(1, 140))
+members = st.tuples(
+    widths, widths, st.sampled_from(list(ACTIVATIONS)), st.booleans(), st.integers(1, 140)
+)
 
 
 @pytest.mark.parametrize("backend", ["fused", "eager"])
@@ -58,14 +60,23 @@ def test_fused_activations_hold_far_from_zero(activation):
     x = torch.randn(1, 50, 5) * torch.logspace(-3, 4, 50)[:, None]
     agent._cohort().use_rows([50])
     with torch.no_grad():
-        assert_close(agent._cohort().forward(x, "actor")[0][0], agent.actor(x[0]), rtol=1e-3, atol=1e-4)
+        assert_close(
+            agent._cohort().forward(x, "actor")[0][0], agent.actor(x[0]), rtol=1e-3, atol=1e-4
+        )
 
 
 def test_padding_is_bounded():
     sizes = [(16, 64), (18, 64), (200, 64), (16, 512), (16, 64)]
-    configs = [net([width], activation="ReLU" if i < 4 else "ELU") for i, (width, _) in enumerate(sizes)]
+    configs = [
+        net([width], activation="ReLU" if i < 4 else "ELU") for i, (width, _) in enumerate(sizes)
+    ]
     graphs = [read_graph([SUBJECTS["dqn"].make(net_config=config).actor]) for config in configs]
-    assert sorted(plan_buckets(graphs, [batch for _, batch in sizes], 1.5)) == [[0, 1], [2], [3], [4]]
+    assert sorted(plan_buckets(graphs, [batch for _, batch in sizes], 1.5)) == [
+        [0, 1],
+        [2],
+        [3],
+        [4],
+    ]
 
 
 def test_every_member_sees_each_of_its_rows_once_in_a_pass():

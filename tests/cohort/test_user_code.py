@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import nn
 
 from agilerl.algorithms import DQN, PPO
-from agilerl.algorithms.core.grouping import form_groups
+from agilerl.algorithms.core._grouping import form_groups
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.modules.dummy import DummyEvolvable
 from agilerl.rollouts import collect_rollouts
@@ -86,7 +86,9 @@ def test_a_script_may_step_the_optimizer_itself(subject):
     agent = subject.practise(subject.make(), 2)
     sum(p.sum() for p in agent.optimizer.param_groups[0]["params"]).backward()
     agent.optimizer.step()
-    assert {int(state["step"]) for state in subject.practise(agent, 1).optimizer.state.values()} == {4}
+    assert {
+        int(state["step"]) for state in subject.practise(agent, 1).optimizer.state.values()
+    } == {4}
 
 
 def test_an_agent_pickles(subject):
@@ -126,7 +128,9 @@ def test_an_overridden_learn_gets_the_same_rollout(use_buffer):
 
     def trained(cls):
         torch.manual_seed(0)
-        env = make_vect_envs(make_env=lambda: Counting(3, True), num_envs=2, should_async_vector=False)
+        env = make_vect_envs(
+            make_env=lambda: Counting(3, True), num_envs=2, should_async_vector=False
+        )
         env.set_attr("length", 3)  # so that it is used as it is, with its reset steps
         both = env.single_observation_space, env.single_action_space
         agent = cls(*both, learn_step=16, use_rollout_buffer=use_buffer, net_config=net())
@@ -151,7 +155,10 @@ def test_a_custom_collector_and_a_custom_buffer_are_used(env):
             calls.append("sample")
             return super().sample(batch_size)
 
-    for name, options in ("ppo", {"collect_rollouts_fn": collector}), ("dqn", {"memory": Memory(99)}):
+    for name, options in (
+        ("ppo", {"collect_rollouts_fn": collector}),
+        ("dqn", {"memory": Memory(99)}),
+    ):
         pop = SUBJECTS[name].population(env, 2)
         SUBJECTS[name].train(env, pop, max_steps=32, evo_steps=32, **options)
     # 8 vector steps each, with 2 updates a step once there are 16 rows.
@@ -173,7 +180,9 @@ def test_a_users_module_evolves_saves_and_loads(subject, env, tmp_path):
     if subject.cls is PPO:
         networks["critic_network"] = Mine(1)
     original = copy.deepcopy(networks["actor_network"].state_dict())
-    pop, _ = subject.train(env, subject.population(env, **networks), True, max_steps=96, evo_steps=32)
+    pop, _ = subject.train(
+        env, subject.population(env, **networks), True, max_steps=96, evo_steps=32
+    )
     torch.testing.assert_close(networks["actor_network"].state_dict(), original)
     pop[0].save_checkpoint(tmp_path / "mine")
     assert_same(subject.cls.load(tmp_path / "mine"), pop[0])

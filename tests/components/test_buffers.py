@@ -14,7 +14,9 @@ from agilerl.errors import SettingError
 def rows(*rewards, **fields):
     n = len(rewards)
     defaults = {"obs": np.zeros((n, 2)), "action": np.zeros(n), "next_obs": np.zeros((n, 2))}
-    return Transition(**defaults | fields, reward=np.array(rewards), done=np.zeros(n), batch_size=[n])
+    return Transition(
+        **defaults | fields, reward=np.array(rewards), done=np.zeros(n), batch_size=[n]
+    )
 
 
 def held(memory):

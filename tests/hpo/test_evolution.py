@@ -4,8 +4,8 @@ import torch
 
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.errors import SettingError
+from agilerl.hpo._surgery import change_architecture
 from agilerl.hpo.mutation import Mutations
-from agilerl.hpo.surgery import change_architecture
 from agilerl.hpo.tournament import TournamentSelection
 from agilerl.utils.utils import make_vect_envs
 from tests.agents import SUBJECTS, net
@@ -14,7 +14,9 @@ DQN, PPO = SUBJECTS["dqn"], SUBJECTS["ppo"]
 
 
 def plan(histories, window=1, size=2, elitism=True):
-    return TournamentSelection(size, elitism, 40, window)._plan(histories, [5, 9, 2][: len(histories)])
+    return TournamentSelection(size, elitism, 40, window)._plan(
+        histories, [5, 9, 2][: len(histories)]
+    )
 
 
 def test_a_nan_fitness_never_wins():
@@ -41,7 +43,10 @@ def only(**weights):
 
 def test_hyperparameters_stay_in_range_keep_their_type_and_small_ones_move():
     ranges = HyperparameterConfig(update_epochs=RLParameter(1, 3), gamma=RLParameter(0.7, 0.95))
-    agent, seen = PPO.make(hp_config=ranges, update_epochs=1, gamma=0.9, use_rollout_buffer=True), set()
+    agent, seen = (
+        PPO.make(hp_config=ranges, update_epochs=1, gamma=0.9, use_rollout_buffer=True),
+        set(),
+    )
     mutations = only(rl_hp=1)
     for _ in range(60):
         mutations.mutation([agent])
@@ -87,7 +92,9 @@ def test_moments_follow_the_units_that_shrinking_keeps():
 
     def rows():
         weight = agent.actor.encoder.model[0].weight
-        return set(map(tuple, torch.cat([weight, agent.optimizer.state[weight]["exp_avg"]], 1).tolist()))
+        return set(
+            map(tuple, torch.cat([weight, agent.optimizer.state[weight]["exp_avg"]], 1).tolist())
+        )
 
     before = rows()
     change_architecture(agent, "encoder.remove_node", numb_new_nodes=16)
@@ -99,7 +106,9 @@ def test_moments_follow_the_units_that_shrinking_keeps():
 def test_growth_keeps_a_trained_agents_greedy_actions_with_layer_norm(name):
     subject, env = SUBJECTS[name], make_vect_envs("CartPole-v1", 16, should_async_vector=False)
     settings = {"learn_step": 16 if name == "dqn" else 512, "batch_size": 64, "net_config": None}
-    (agent,), _ = subject.train(env, subject.population(env, 1, **settings), max_steps=15_000, evo_steps=15_000)
+    (agent,), _ = subject.train(
+        env, subject.population(env, 1, **settings), max_steps=15_000, evo_steps=15_000
+    )
     obs, visited = env.reset(seed=0)[0], []
     for _ in range(60):
         visited.append(obs)

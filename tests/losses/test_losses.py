@@ -5,13 +5,13 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from agilerl.losses.policy import (
+from agilerl.losses._policy import (
     approximate_kl,
     clipped_policy_loss,
     generalised_advantages,
     standardise,
 )
-from agilerl.losses.value import q_learning_target
+from agilerl.losses._value import q_learning_target
 
 
 def test_each_member_clips_by_its_own_range_and_only_where_it_gains():

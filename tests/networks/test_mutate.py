@@ -12,7 +12,7 @@ from agilerl.modules import EvolvableMLP
 from agilerl.modules.base import EvolvableModule, MutationType, mutation
 from agilerl.networks import EvolvableNetwork, QNetwork, ValueNetwork
 from agilerl.networks.mutate import mutate_together
-from agilerl.spaces.observations import ObservationCodec
+from agilerl.spaces._observations import ObservationCodec
 
 VECTOR, ACTIONS = spaces.Box(-1, 1, (5,)), spaces.Discrete(3)
 IMAGE = spaces.Box(0, 255, (9, 12, 3), np.uint8)

@@ -1,7 +1,7 @@
 import io
 import math
 
-from agilerl.runs.console import ConsoleReporter
+from agilerl.runs._console import ConsoleReporter
 
 
 class Terminal(io.StringIO):

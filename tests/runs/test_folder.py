@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from agilerl.errors import CheckpointError
-from agilerl.runs.folder import RunFolder
+from agilerl.runs._folder import RunFolder
 
 MANIFEST = {"algorithm": {"name": "PPO"}, "seed": 0}
 
@@ -72,7 +72,7 @@ def test_one_writer_at_a_time(folder):
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")
 def test_the_lock_dies_with_its_process_though_a_worker_lives_on(tmp_path):
     script = (
-        "import os, sys; from agilerl.runs.folder import RunFolder\n"
+        "import os, sys; from agilerl.runs._folder import RunFolder\n"
         "folder = RunFolder.create(sys.argv[1], None)\n"
         "if os.fork() == 0: print('forked', flush=True)\n"
         "sys.stdin.read()"

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agilerl.errors import MissingExtraError
-from agilerl.runs.wandb import WandbReporter
+from agilerl.runs._wandb import WandbReporter
 
 
 def test_a_missing_extra_fails_at_construction(monkeypatch):

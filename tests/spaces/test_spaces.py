@@ -8,9 +8,9 @@ from torch import distributions as reference
 from torch.testing import assert_close
 
 from agilerl.errors import SettingError
-from agilerl.spaces.actions import from_space, mask_rows, to_env, to_space
-from agilerl.spaces.distributions import distribution
-from agilerl.spaces.observations import ObservationCodec, check_observation_space, image_shape
+from agilerl.spaces._actions import from_space, mask_rows, to_env, to_space
+from agilerl.spaces._distributions import distribution
+from agilerl.spaces._observations import ObservationCodec, check_observation_space, image_shape
 
 CPU = torch.device("cpu")
 
@@ -89,7 +89,9 @@ def test_distributions_agree_with_torch():
     ours = distribution(spaces.MultiDiscrete([2, 3]), outputs)
     first, second = (reference.Categorical(logits=part) for part in outputs.split([2, 3], -1))
     action = ours.sample()
-    assert_close(ours.log_prob(action), first.log_prob(action[..., 0]) + second.log_prob(action[..., 1]))
+    assert_close(
+        ours.log_prob(action), first.log_prob(action[..., 0]) + second.log_prob(action[..., 1])
+    )
     squashed = reference.TransformedDistribution(normal, reference.TanhTransform())
     ours = distribution(spaces.Box(-1, 1, (5,)), outputs, log_std=log_std, squash=True)
     action = torch.rand(2, 4, 5) - 0.5

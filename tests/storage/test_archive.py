@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agilerl.errors import CheckpointError
-from agilerl.storage import archive
-from agilerl.storage.archive import read_archive, write_archive
-from agilerl.storage.codec import decode, encode
+from agilerl.storage import _archive as archive
+from agilerl.storage._archive import read_archive, write_archive
+from agilerl.storage._codec import decode, encode
 
 atoms = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just("$array")
 trees = st.recursive(

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from agilerl import work
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import CheckpointError, SettingError
-from agilerl.runs.folder import RunFolder
+from agilerl.runs._folder import RunFolder
 from agilerl.utils.utils import create_population, make_vect_envs
 from tests.agents import SUBJECTS, assert_same, net, snapshot
 from tests.envs import Anything, Counting
@@ -64,7 +64,9 @@ def test_a_callback_sees_current_agents_and_can_stop_the_run(subject, env):
         if generation.number == 2:
             generation.stop()
 
-    pop, fitnesses = subject.train(env, subject.population(env), True, evo_steps=64, callback=callback)
+    pop, fitnesses = subject.train(
+        env, subject.population(env), True, evo_steps=64, callback=callback
+    )
     assert seen == [(1, 64, True), (2, 128, True)]
     assert (np.shape(fitnesses), {agent.gamma for agent in pop}) == ((2, 3), {0.5})
 
@@ -105,7 +107,9 @@ def test_culled_agents_are_freed(subject, env):
     def callback(generation):
         references.extend(weakref.ref(x) for a in generation.population for x in (a, a.actor))
 
-    pop, _ = subject.train(env, subject.population(env), True, max_steps=320, evo_steps=32, callback=callback)
+    pop, _ = subject.train(
+        env, subject.population(env), True, max_steps=320, evo_steps=32, callback=callback
+    )
     gc.collect()
     assert (len(pop), len(references)) == (3, 60)
     assert not any(reference() for reference in references)
@@ -123,7 +127,12 @@ def test_when_an_environment_raises_the_last_generation_is_on_disk(subject, tmp_
     env = make_vect_envs(make_env=Fragile, num_envs=2, should_async_vector=False)
     options = {"max_steps": 96, "evo_steps": 32, "run_dir": tmp_path / "run"}
     with pytest.raises(ConnectionError):
-        subject.train(env, subject.population(env), callback=lambda g: g.number == 2 and broken.append(1), **options)
+        subject.train(
+            env,
+            subject.population(env),
+            callback=lambda g: g.number == 2 and broken.append(1),
+            **options,
+        )
     with RunFolder.open(tmp_path / "run") as folder:
         assert [record.generation for record in folder.records()] == [1, 2]
     broken.clear()
@@ -156,7 +165,9 @@ def test_checkpoints_and_the_elite_have_the_classic_names(subject, env, tmp_path
 def test_swap_channels_transposes_once(subject):
     last = gym.spaces.Box(0, 255, (12, 20, 3), np.uint8)
     first, actions = gym.spaces.Box(0, 255, (3, 12, 20), np.uint8), gym.spaces.Discrete(2)
-    env = make_vect_envs(make_env=lambda: Anything(last, actions), num_envs=3, should_async_vector=False)
+    env = make_vect_envs(
+        make_env=lambda: Anything(last, actions), num_envs=3, should_async_vector=False
+    )
     results = []
     for space, swap in (first, True), (last, False):
         torch.manual_seed(0)
@@ -168,9 +179,18 @@ def test_swap_channels_transposes_once(subject):
 
 def test_a_one_process_accelerator_decides_the_device(subject, env):
     accelerator, both = Accelerator(), (env.single_observation_space, env.single_action_space)
-    pop = create_population(subject.cls.__name__, net(), {"LEARN_STEP": 16, "BATCH_SIZE": 8}, *both, population_size=2, accelerator=accelerator)
+    pop = create_population(
+        subject.cls.__name__,
+        net(),
+        {"LEARN_STEP": 16, "BATCH_SIZE": 8},
+        *both,
+        population_size=2,
+        accelerator=accelerator,
+    )
     pop, _ = subject.train(env, pop, True, max_steps=64, evo_steps=32, accelerator=accelerator)
-    assert {(agent.device, agent.accelerator) for agent in pop} == {(accelerator.device, accelerator)}
+    assert {(agent.device, agent.accelerator) for agent in pop} == {
+        (accelerator.device, accelerator)
+    }
     assert updates(pop[0]) > 0
 
 
@@ -192,4 +212,6 @@ def test_init_hp_keeps_a_scripts_own_keys_and_points_out_a_near_miss(env, recwar
     own = {"POP_SIZE": 9, "ENV_NAME": "x", "LR": 0.5, "BATCH_SIZ": 3}
     (agent,) = create_population("PPO", config, own, *both)
     assert (agent.lr, agent.batch_size, agent.action_std_init, config) == (0.5, 64, 0.6, net())
-    assert [str(w.message) for w in recwarn] == ["PPO does not read 'BATCH_SIZ'. Did you mean 'BATCH_SIZE'?"]
+    assert [str(w.message) for w in recwarn] == [
+        "PPO does not read 'BATCH_SIZ'. Did you mean 'BATCH_SIZE'?"
+    ]

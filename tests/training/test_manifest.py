@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from agilerl.errors import SettingError
+from agilerl.training._manifest import Manifest
+from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import request, resolve
-from agilerl.training.manifest import Manifest
-from agilerl.training.manifest_file import parse_yaml
 from agilerl.training.presets import PRESETS, find_preset
 
 LATER_AGILERL = """

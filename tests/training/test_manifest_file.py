@@ -3,8 +3,8 @@ import codecs
 import pytest
 
 from agilerl.errors import SettingError
-from agilerl.runs.folder import RunFolder
-from agilerl.training.manifest_file import MAX_BYTES, parse_yaml, read_manifest
+from agilerl.runs._folder import RunFolder
+from agilerl.training._manifest_file import MAX_BYTES, parse_yaml, read_manifest
 
 TEXT = "algorithm:\n  name: PPO  # café\n  lr: 1e-3\n"
 SECTIONS = {"algorithm": {"name": "PPO", "lr": 0.001}}

@@ -6,16 +6,16 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation
 
-from agilerl.cohort import evaluation
-from agilerl.cohort.evaluation import mean_returns
+from agilerl.cohort import _evaluation as evaluation
+from agilerl.cohort._evaluation import mean_returns
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import MissingExtraError, SettingError
-from agilerl.rollouts.collect import collect
+from agilerl.rollouts._collect import collect
 from agilerl.utils.utils import make_vect_envs
-from agilerl.vector.normalisers import statistics
-from agilerl.vector.pools import open_pool
-from agilerl.vector.recipe import Recipe, recipe_of
-from agilerl.vector.shared import VectorLanes
+from agilerl.vector._normalisers import statistics
+from agilerl.vector._pools import open_pool
+from agilerl.vector._recipe import Recipe, recipe_of
+from agilerl.vector._shared import VectorLanes
 from tests.agents import SUBJECTS
 from tests.envs import Counting, Masked
 
@@ -56,7 +56,9 @@ def test_a_rollout_bootstraps_from_the_final_observation(kind):
     assert set(rollout.obs.flatten()[valid].tolist()) == {0, 1}
     assert cut.tolist() == (valid & (rollout.obs.flatten() == 1)).tolist()
     final = agent.critic(np.array([2.0])).item()
-    assert rollout.next_value.flatten()[cut].tolist() == pytest.approx([final] * cut.sum(), abs=1e-6)
+    assert rollout.next_value.flatten()[cut].tolist() == pytest.approx(
+        [final] * cut.sum(), abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -64,7 +66,9 @@ def test_a_rollout_bootstraps_from_the_final_observation(kind):
 def test_masks_are_honoured_in_exploring_and_evaluating(kind, name):
     subject = SUBJECTS[name]
     agent = subject.make(Masked.observation_space, Masked.action_space)
-    _, fitnesses = subject.train(environment(kind, *[Masked] * 3), [agent], max_steps=96, evo_steps=48)
+    _, fitnesses = subject.train(
+        environment(kind, *[Masked] * 3), [agent], max_steps=96, evo_steps=48
+    )
     assert np.isfinite(fitnesses).all()  # and Masked refused no action
 
 

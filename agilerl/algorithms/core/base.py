@@ -7,24 +7,24 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from agilerl.algorithms.core.acting import evaluation_policy
-from agilerl.algorithms.core.evolvable import Device, EvolvableAlgorithm
-from agilerl.algorithms.core.registry import HyperparameterConfig
-from agilerl.algorithms.core.settings import (
+from agilerl.algorithms.core._acting import evaluation_policy
+from agilerl.algorithms.core._evolvable import Device, EvolvableAlgorithm
+from agilerl.algorithms.core._settings import (
     COUNT,
     check_switch,
 )
-from agilerl.cohort.cohort import Cohort
-from agilerl.cohort.evaluation import mean_returns
+from agilerl.algorithms.core.registry import HyperparameterConfig
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._evaluation import mean_returns
 from agilerl.errors import SettingError
-from agilerl.spaces.actions import mask_rows, to_env
-from agilerl.spaces.observations import (
+from agilerl.spaces._actions import mask_rows, to_env
+from agilerl.spaces._observations import (
     ObservationCodec,
     check_observation_space,
     first_leaf,
     map_tree,
 )
-from agilerl.vector.shared import VectorLanes
+from agilerl.vector._shared import VectorLanes
 
 __all__ = ["EvolvableAlgorithm", "RLAlgorithm"]
 
@@ -108,8 +108,11 @@ class RLAlgorithm(EvolvableAlgorithm):
         raise NotImplementedError(f"{type(self).__name__} must define test().")
 
     @staticmethod
-    def _act(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> Tensor:
-        """Actions [member, row, ...] for raw observations, counted from zero and flat."""
+    def _act(cohort: Cohort, obs: Any, mask: Tensor | None) -> Tensor:
+        """Actions [member, row, ...] for raw observations, counted from zero and flat.
+
+        An off-policy algorithm takes its exploration settings as further keywords.
+        """
         raise NotImplementedError
 
     def _switches(self) -> Hashable:

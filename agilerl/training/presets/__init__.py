@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agilerl.errors import unknown_name
-from agilerl.training.manifest_file import read_manifest
+from agilerl.training._manifest_file import read_manifest
 
 __all__: list[str] = []
 

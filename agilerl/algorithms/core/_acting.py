@@ -1,0 +1,59 @@
+"""A cohort acting on its lanes: all at once, or through a member's own `get_action`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agilerl.cohort._cohort import Cohort
+from agilerl.errors import SettingError
+from agilerl.spaces._actions import mask_rows, to_env, to_space
+from agilerl.spaces._observations import as_tensor, map_tree
+from agilerl.vector._lanes import Lanes, channels_first
+
+
+def observed(cohort: Cohort, obs: Any, swap_channels: bool) -> Any:
+    """Lanes' observations as raw tensors on the cohort's device."""
+    if swap_channels:
+        obs = map_tree(channels_first, obs)
+    return map_tree(lambda part: as_tensor(part, cohort.device), obs)
+
+
+def legal(cohort: Cohort, lanes: Lanes) -> Tensor | None:
+    """The lanes' action masks, checked."""
+    if (mask := lanes.mask) is None:
+        return None
+    rows = mask_rows(cohort.lead.action_space, mask.reshape(-1, mask.shape[-1]), cohort.device)
+    return None if rows is None else rows.view(mask.shape)
+
+
+def own_action(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> Any:
+    """What an overridden `get_action` returns, given NumPy arrays as a script would give them."""
+    if mask is not None:
+        options["action_mask"] = mask[0].cpu().numpy().astype(np.int8)
+    return cohort.lead.get_action(map_tree(lambda t: t[0].cpu().numpy(), obs), **options)
+
+
+def choose(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> np.ndarray:
+    """Actions [member, env, ...] for the environments."""
+    lead, space = cohort.lead, cohort.lead.action_space
+    if not lead._overrides("get_action"):
+        with torch.no_grad():
+            return lead._for_env(to_space(space, lead._act(cohort, obs, mask, **options)))
+    result = own_action(cohort, obs, mask, **options)
+    action = np.asarray(result[0] if isinstance(result, tuple) else result)
+    if action.size != cohort.rows.most * np.prod(space.shape):
+        raise SettingError(f"get_action gave shape {action.shape} for {cohort.rows.most} rows.")
+    return to_env(space, action.reshape(1, -1, *space.shape))
+
+
+def evaluation_policy(
+    cohort: Cohort, swap_channels: bool
+) -> Callable[[Lanes, np.ndarray], np.ndarray]:
+    def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
+        cohort.use_rows(np.where(live.any(1), lanes.shape[1], 0).tolist())
+        return choose(cohort, observed(cohort, lanes.obs, swap_channels), legal(cohort, lanes))
+
+    return act

@@ -1,0 +1,127 @@
+"""A network's architecture as plain data, and the network again from that.
+
+A class is only ever found among the torch modules that the caller has already imported.
+"""
+
+from dataclasses import asdict, is_dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from agilerl.errors import CheckpointError
+from agilerl.modules.base import EvolvableModule
+from agilerl.modules.dummy import DummyEvolvable
+from agilerl.storage._codec import ClassName, is_storable
+
+T = TypeVar("T")
+_MODULE = "<module>"  # the key of a blueprint among other settings
+_TORCH_INTERNALS = frozenset(vars(nn.Module()))
+
+
+def find_class(name: ClassName, base: type[T]) -> type[T]:
+    """The imported subclass of `base`. A script's class may since have moved out of `__main__`."""
+    classes = [base]
+    for kind in classes:  # grows as it goes
+        classes += type.__subclasses__(kind)
+    qualified = name.name.partition(":")[2]
+    exact = [kind for kind in classes if ClassName.of(kind) == name]
+    moved = {kind for kind in classes if kind.__qualname__ == qualified}
+    if exact:
+        return exact[-1]  # a notebook may have defined it again
+    if len(moved) == 1 and (name.name.startswith("__main__:") or _is_local(*moved)):
+        return moved.pop()
+    raise CheckpointError(f"It needs the class {name.name}. Import that class before loading.")
+
+
+def _is_local(kind: type) -> bool:
+    return kind.__module__ == "__main__" or kind.__module__.startswith("agilerl.")
+
+
+def to_plain(value: Any) -> Any:
+    """A copy of a setting in which modules, configuration dataclasses and devices are data."""
+    if isinstance(value, nn.Module):
+        return {_MODULE: describe(value)}
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: to_plain(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(to_plain, value))
+    return str(value) if isinstance(value, torch.device) else value
+
+
+def from_plain(value: Any) -> Any:
+    if isinstance(value, ClassName):
+        return find_class(value, nn.Module)
+    if isinstance(value, dict):
+        if _MODULE in value:
+            return build(value[_MODULE])
+        return {key: from_plain(part) for key, part in value.items()}
+    return type(value)(map(from_plain, value)) if type(value) in (list, tuple) else value
+
+
+def describe(module: nn.Module) -> dict[str, Any]:
+    blueprint: dict[str, Any] = {"class": ClassName.of(type(module))}
+    if isinstance(module, DummyEvolvable):
+        settings = {"device": "cpu", "module": module.module}
+    elif isinstance(module, EvolvableModule):
+        settings = {k: "cpu" if k == "device" else v for k, v in module.init_dict.items()}
+    else:
+        return blueprint | _describe_foreign(module)
+    settings = to_plain(settings)
+    if unstorable := [name for name, value in settings.items() if not is_storable(value)]:
+        return blueprint | {"unstorable": unstorable[0]}
+    return blueprint | {"settings": settings, "mutations": module.mutation_methods}
+
+
+def _describe_foreign(module: nn.Module) -> dict[str, Any]:
+    """A module whose constructor we do not know is its plain attributes, tensors and children."""
+    attributes = {k: v for k, v in vars(module).items() if k not in _TORCH_INTERNALS}
+    for name, value in attributes.items():
+        parts = value if isinstance(value, (list, tuple)) else [value]
+        if any(isinstance(p, (nn.Parameter, nn.Module)) for p in parts) or not is_storable(value):
+            return {"unstorable": name}
+    if len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False))):
+        return {"unstorable": "tied weights"}
+    transient = module._non_persistent_buffers_set
+    return {
+        "attributes": attributes,
+        "parameters": {
+            k: None if v is None else list(v.shape) for k, v in module._parameters.items()
+        },
+        "buffers": {k: None if v is None else list(v.shape) for k, v in module._buffers.items()},
+        "transient": sorted(transient),
+        "children": {k: None if v is None else describe(v) for k, v in module._modules.items()},
+    }
+
+
+def build(blueprint: dict[str, Any]) -> nn.Module:
+    """A module on the CPU with the blueprint's shapes. Its tensors are still to be filled."""
+    if "unstorable" in blueprint:
+        raise CheckpointError(
+            f"A file cannot hold {blueprint['class'].name} ({blueprint['unstorable']}). Pass the "
+            "network to load(), as actor_network=..., or call load_checkpoint() on an agent."
+        )
+    if "settings" in blueprint:
+        evolvable = find_class(blueprint["class"], EvolvableModule)(
+            **from_plain(blueprint["settings"])
+        )
+        evolvable._disabled |= set(evolvable.mutation_methods) - set(blueprint["mutations"])
+        return evolvable
+    module = object.__new__(find_class(blueprint["class"], nn.Module))
+    nn.Module.__init__(module)
+    vars(module).update(from_plain(blueprint["attributes"]))
+    for name, shape in blueprint["parameters"].items():
+        module.register_parameter(name, None if shape is None else nn.Parameter(torch.empty(shape)))
+    for name, shape in blueprint["buffers"].items():
+        buffer = None if shape is None else torch.empty(shape)
+        module.register_buffer(name, buffer, persistent=name not in blueprint["transient"])
+    for name, child in blueprint["children"].items():
+        module.add_module(name, None if child is None else build(child))
+    return module
+
+
+def is_fixed(blueprint: dict[str, Any]) -> bool:
+    """Whether no mutation can have changed the module, so that the caller's own one will do."""
+    return not blueprint.get("mutations")

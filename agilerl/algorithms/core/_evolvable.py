@@ -1,0 +1,222 @@
+"""What makes an agent evolvable: it can be cloned, mutated, saved and put in a cohort."""
+
+import copy
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from agilerl.algorithms.core import _checkpoint as checkpoint
+from agilerl.algorithms.core._settings import (
+    Domain,
+    check_hp_config,
+    check_switch,
+    resolve_device,
+)
+from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._member import Adam, unique_parameters
+from agilerl.cohort._stackable import check_backend, choose_backend, fingerprint, is_library_method
+from agilerl.errors import SettingError
+from agilerl.modules.base import EvolvableModule
+from agilerl.modules.dummy import DummyEvolvable
+from agilerl.storage._archive import StrPath
+
+Device = str | torch.device
+
+
+class EvolvableAlgorithm:
+    """An agent that can be cloned, mutated and saved. Its networks are plain attributes."""
+
+    #: The numeric settings, each with the values that it can take.
+    _DOMAINS: ClassVar[dict[str, Domain]] = {}
+    #: Each target network, and the network that it follows.
+    _TARGETS: ClassVar[dict[str, str]] = {}
+    #: Whether an activation mutation applies.
+    _MUTATES_ACTIVATION: ClassVar[bool] = True
+
+    actor: Any
+    optimizer: Any
+    batch_size: int
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        agent = super().__new__(cls)
+        agent._arguments = checkpoint.remember_arguments(cls, args, kwargs)
+        return agent
+
+    def __init__(
+        self,
+        index: int,
+        hp_config: HyperparameterConfig | None = None,
+        device: Device = "cpu",
+        accelerator: Any = None,
+        torch_compiler: Any = None,
+        name: str | None = None,
+    ) -> None:
+        if torch_compiler is not None:
+            warnings.warn("torch_compiler is not used: agents do not compile.", stacklevel=2)
+        if not isinstance(hp_config, (HyperparameterConfig, type(None))):
+            raise SettingError(f"hp_config must be a HyperparameterConfig, not {hp_config!r}.")
+        self.device, self.accelerator = resolve_device(device, accelerator), accelerator
+        self.index, self.algo, self.torch_compiler = index, name or type(self).__name__, None
+        self.registry = MutationRegistry(copy.deepcopy(hp_config) or HyperparameterConfig())
+        self.mut: str | None = None
+        self.fitness: list[Any] = []
+        self.scores: list[Any] = []
+        self.steps = [0]
+        self.training = True
+        self.backend = "auto"
+        self._parent: int | None = None  # the index of the agent that selection cloned it from
+        self._solo: tuple[Cohort[Self], list[Any]] | None = None
+        self._device = torch.empty(0, device=self.device).device  # with its index
+
+    @property
+    def torch_device(self) -> torch.device:
+        return self._device
+
+    @property
+    def hp_config(self) -> HyperparameterConfig:
+        return self.registry.hp_config
+
+    @hp_config.setter
+    def hp_config(self, config: HyperparameterConfig | None) -> None:
+        config = copy.deepcopy(config) or HyperparameterConfig()
+        check_hp_config(self, config, self._DOMAINS)
+        self.registry.hp_config = config
+
+    @property
+    def lr(self) -> float:
+        """The optimizer's learning rate, so a scheduler and this attribute always agree."""
+        return self.optimizer.param_groups[0]["lr"] if "optimizer" in vars(self) else self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = value
+        for group in self.optimizer.param_groups if "optimizer" in vars(self) else ():
+            group["lr"] = value
+
+    def get_policy(self) -> EvolvableModule:
+        return self.actor
+
+    def evolvable_attributes(self, networks_only: bool = False) -> dict[str, Any]:
+        """The networks, and unless `networks_only` the optimizers, by attribute name."""
+        return self._networks() if networks_only else {**self._networks(), **self._optimizers()}
+
+    def set_training_mode(self, training: bool) -> None:
+        self.training = training
+
+    def reinit_optimizers(self) -> None:
+        """A fresh optimizer over the present networks, as is needed after replacing one."""
+        trained = [net for name, net in self._networks().items() if name not in self._TARGETS]
+        self.optimizer = Adam(unique_parameters(trained), lr=self.lr)
+
+    def register_mutation_hook(self, hook: Callable[[], object]) -> None:
+        """Call `hook()` after each mutation, clone and load. A bound method follows the clone."""
+        self.registry.hooks.append(hook)
+
+    def mutation_hook(self) -> None:
+        for hook in self.registry.hooks:
+            hook()
+
+    def wrap_models(self) -> None:
+        """In one process, an accelerator only decides the device, and the networks are on it."""
+
+    def unwrap_models(self) -> None:
+        """In one process, networks are never wrapped."""
+
+    def clean_up(self) -> None:
+        """Free the networks and optimizers. The agent cannot be used afterwards."""
+        self._solo = None
+        for name in self.evolvable_attributes():
+            delattr(self, name)
+
+    def clone(self, index: int | None = None, wrap: bool = True) -> Self:
+        """An independent copy: weights, optimizer state, settings and histories."""
+        memo: dict[int, Any] = {id(self.accelerator): self.accelerator}
+        memo |= {id(history): list(history) for history in (self.scores, self.fitness, self.steps)}
+        clone = copy.deepcopy(self, memo)
+        for name, patch in vars(self).items():
+            if callable(getattr(type(self), name, None)) and getattr(clone, name) is patch:
+                warnings.warn(
+                    f"A clone does not keep the function patched over {name}(), which would go on "
+                    "using the parent. Override it in a subclass, or bind it with MethodType.",
+                    stacklevel=2,
+                )
+                delattr(clone, name)
+        if index is not None:
+            clone.index = index
+        clone.mutation_hook()
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_solo": None}
+
+    def save_checkpoint(self, path: StrPath) -> None:
+        """Write the agent to one file, which replaces an older one whole or not at all."""
+        checkpoint.save_agent(self, path)
+
+    def load_checkpoint(self, path: StrPath) -> None:
+        """Become the saved agent, with its architecture, optimizer state and attributes."""
+        checkpoint.load_into(self, path)
+
+    @classmethod
+    def load(
+        cls, path: StrPath, device: Device = "cpu", accelerator: Any = None, **arguments: Any
+    ) -> Self:
+        """The saved agent. `arguments` gives the constructor what a file cannot hold."""
+        arguments |= {"device": device, "accelerator": accelerator}
+        return checkpoint.load_agent(path, cls, EvolvableAlgorithm, **arguments)
+
+    # What a cohort sees.
+
+    def _networks(self) -> dict[str, nn.Module]:
+        modules = ((k, v) for k, v in vars(self).items() if isinstance(v, nn.Module))
+        return {name: module for name, module in modules if module._modules or module._parameters}
+
+    def _optimizers(self) -> dict[str, Optimizer]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Optimizer)}
+
+    def _targets(self) -> dict[str, str]:
+        return self._TARGETS
+
+    def _cohort(self) -> Cohort[Self]:
+        """This agent as a cohort of one, which is rebuilt only when its networks have changed."""
+        if self._solo is None or self._solo[1] != fingerprint(self):
+            # Through a proxy, so that dropping the agent frees it at once.
+            cohort = Cohort([weakref.proxy(self)], choose_backend(self)[0])
+            self._solo = cohort, fingerprint(self)
+        return self._solo[0]
+
+    def _overrides(self, method: str) -> bool:
+        return not is_library_method(self, method)
+
+    # For an algorithm's constructor.
+
+    def _configure(self, backend: str, **settings: Any) -> None:
+        """Check the settings and keep each as an attribute. One with no domain is a switch."""
+        check_backend(backend, self.torch_device)
+        self.backend = backend
+        for name, value in settings.items():
+            check = self._DOMAINS[name].check if name in self._DOMAINS else check_switch
+            setattr(self, name, check(name, value))
+        # A subclass's own hyperparameters do not exist yet. They are checked before training.
+        subclassed = self._overrides("__init__")
+        known = {k: v for k, v in self.hp_config.items() if hasattr(self, k) or not subclassed}
+        check_hp_config(self, HyperparameterConfig(**known), self._DOMAINS)
+
+    def _own_copies(self, *networks: nn.Module | None) -> list[Any]:
+        """Copies of a user's networks on this agent's device, sharing what the originals share."""
+        for network in networks:
+            if not isinstance(network, (nn.Module, type(None))):
+                raise SettingError(f"A network must be a torch module, not {network!r}.")
+        return [
+            network.to(self.device)
+            if isinstance(network, EvolvableModule)
+            else (None if network is None else DummyEvolvable(self.device, network))
+            for network in copy.deepcopy(networks)
+        ]

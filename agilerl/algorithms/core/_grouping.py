@@ -1,0 +1,34 @@
+"""Splits a population into cohorts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.cohort._cohort import Cohort, layout
+from agilerl.cohort._stackable import choose_backend
+
+
+@dataclass
+class Group:
+    slots: list[int]  # the members' positions in the population
+    cohort: Cohort
+    reason: str | None  # why its member cannot stack with others
+
+
+def form_groups(
+    population: Sequence[RLAlgorithm], take_turns: bool = False, reason: str | None = None
+) -> list[Group]:
+    """As few cohorts as the members allow. With `take_turns` or a `reason`, one for each."""
+    plans: dict[object, tuple[list[int], str, str | None]] = {}
+    for slot, agent in enumerate(population):
+        backend, obstacle = choose_backend(agent)
+        why = reason or agent._why_alone() or obstacle
+        alone = take_turns or why is not None
+        key = slot if alone else (type(agent), backend, agent._switches(), layout(agent))
+        plans.setdefault(key, ([], backend, why))[0].append(slot)
+    groups = []
+    for slots, backend, why in plans.values():
+        members = [population[slot] for slot in slots]
+        cohort = members[0]._cohort() if len(members) == 1 else Cohort(members, backend)
+        groups.append(Group(slots, cohort, why))
+    return groups

@@ -1,0 +1,120 @@
+"""A cohort: members that act and learn together, along a leading member axis.
+
+An algorithm reaches its networks only through this class, so it is written once for every
+back end and for any number of members.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from agilerl import work
+from agilerl.cohort._backend import Backend, Rows
+from agilerl.cohort._eager import EagerBackend
+from agilerl.cohort._graph import encoder_of, read_graph
+from agilerl.cohort._member import Member
+from agilerl.cohort._plain import ModulesBackend
+
+M = TypeVar("M", bound=Member)
+_CACHED_ROWS = 64
+
+
+class Cohort(Generic[M]):
+    def __init__(self, members: Sequence[M], backend: str) -> None:
+        self.members = list(members)
+        self.device = members[0].torch_device
+        self.backend: Backend = _backend_class(backend)(self.members)
+        self._settings: dict[str, tuple[list[float], Tensor]] = {}
+        self._known_rows: dict[tuple[int, ...], Rows] = {}
+        self._trees: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+        self.rows = Rows([0] * len(members), self.device)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def lead(self) -> M:
+        """Stands for every member in what they share: spaces, and the algorithm's switches."""
+        return self.members[0]
+
+    def setting(self, name: str) -> Tensor:  # [member]
+        """The members' current values of a numeric attribute."""
+        return self._tensor(name, [getattr(member, name) for member in self.members])
+
+    def use_rows(self, counts: Sequence[int]) -> None:
+        """Say how many rows of the next batches are each member's. With none, it sits them out."""
+        key = tuple(counts)
+        if key not in self._known_rows:
+            if len(self._known_rows) == _CACHED_ROWS:
+                self._known_rows.clear()
+            self._known_rows[key] = Rows(key, self.device)
+        self.rows = self._known_rows[key]
+
+    def mean(self, values: Tensor, valid: Tensor | None = None) -> Tensor:
+        """[member, row] to [member], over each member's own rows that are valid."""
+        if valid is None:
+            return values.mean(1) if self.rows.even else (values * self.rows.weights).sum(1)
+        weights = valid if self.rows.even else valid & self.rows.mask
+        return (values * (weights / weights.sum(1, keepdim=True).clamp(min=1))).sum(1)
+
+    def forward(self, x: Any, *networks: str) -> tuple[Tensor, ...]:
+        """Each named network's outputs [member, row, output]. A shared encoder runs once."""
+        if networks not in self._trees:
+            self._trees[networks] = _by_encoder(self.lead, networks)
+        outputs: dict[str, Tensor] = {}
+        for tree in self._trees[networks]:
+            outputs.update(zip(tree, self.backend.forward(tree, x, self.rows), strict=True))
+        return tuple(outputs[name] for name in networks)
+
+    def parameter(self, network: str, name: str) -> Tensor:  # [member, ...]
+        """A parameter that is no part of a layer, such as a policy's `log_std`."""
+        return self.backend.parameter(network, name)
+
+    def step(self, optimizer: str, loss: Tensor, max_grad_norm: Tensor | None = None) -> None:
+        """Differentiate `loss` [member], clip each member's gradient and step its optimizer."""
+        optimizers = [getattr(member, optimizer) for member in self.members]
+        lr = self._tensor(optimizer, [float(o.param_groups[0]["lr"]) for o in optimizers])
+        self.backend.step(optimizer, loss, self.rows, lr, max_grad_norm)
+        for stepped in optimizers:
+            stepped._opt_called = True  # or torch's schedulers warn that it never steps
+        work.counters["updates"] += len(self) - self.rows.counts.count(0)
+        work.counters["update_rows"] += sum(self.rows.counts)
+
+    def follow(self, target: str, source: str, tau: Tensor) -> None:
+        """Move the target networks of the members with rows a fraction `tau` towards `source`."""
+        self.backend.follow(target, source, tau * self.rows.active)
+
+    def _tensor(self, name: str, values: list[float]) -> Tensor:
+        if name not in self._settings or self._settings[name][0] != values:
+            tensor = torch.tensor(values, dtype=torch.float32, device=self.device)
+            self._settings[name] = values, tensor
+        return self._settings[name][1]
+
+
+def layout(member: Member) -> Hashable:
+    """Stackable members with equal layouts can share an arena, whatever their sizes."""
+    networks = member._networks()
+    groups = {name: o.param_groups[0] for name, o in member._optimizers().items()}
+    return (
+        member.torch_device,
+        tuple(_by_encoder(member, tuple(networks))),
+        tuple(read_graph([network]).front is None for network in networks.values()),
+        tuple((name, tuple(group["betas"]), group["eps"]) for name, group in groups.items()),
+    )
+
+
+def _by_encoder(member: Member, networks: tuple[str, ...]) -> list[tuple[str, ...]]:
+    trees: dict[int, list[str]] = {}
+    for name in networks:
+        trees.setdefault(id(encoder_of(getattr(member, name))), []).append(name)
+    return [tuple(tree) for tree in trees.values()]
+
+
+def _backend_class(name: str) -> Any:
+    if name == "fused":
+        from agilerl.cohort._fused.backend import FusedBackend  # imports numba
+
+        return FusedBackend
+    return {"eager": EagerBackend, "modules": ModulesBackend}[name]

@@ -1,0 +1,133 @@
+"""The stacked back end in plain torch, for any device: one `baddbmm` a layer for like members."""
+
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from agilerl.cohort._arena import Arena
+from agilerl.cohort._backend import Rows
+from agilerl.cohort._graph import ACTIVATIONS, NORM_EPS, Graph
+from agilerl.cohort._stacked import Gather, Program, StackedBackend, positions
+
+#: A bucket may do this many times the arithmetic of its members alone. A GPU has it to spare.
+_PADDING_LIMIT = {"cpu": 1.5}
+_DEFAULT_PADDING_LIMIT = 4.0
+
+
+def plan_buckets(graphs: Sequence[Graph], batches: Sequence[int], limit: float) -> list[list[int]]:
+    """Group the members that differ only in widths and batch size, while padding stays bounded."""
+
+    def kind(m: int) -> Hashable:
+        layers = graphs[m].layers
+        return tuple((d.source, d.gain is None, d.shift is None, d.activation) for d in layers)
+
+    def cost(members: list[int]) -> int:
+        columns = zip(*(graphs[m].layers for m in members), strict=True)
+        weights = sum(max(d.inputs for d in c) * max(d.outputs for d in c) for c in columns)
+        return len(members) * max(batches[m] for m in members) * weights
+
+    buckets: list[list[int]] = []
+    for m in sorted(range(len(graphs)), key=lambda m: cost([m])):
+        for bucket in buckets:
+            joined = [*bucket, m]
+            if kind(bucket[0]) == kind(m) and cost(joined) <= limit * sum(
+                cost([i]) for i in joined
+            ):
+                bucket.append(m)
+                break
+        else:
+            buckets.append([m])
+    return [sorted(bucket) for bucket in buckets]
+
+
+class _Bucket:
+    """Like members, whose weights are gathered from the arena with zeros for padding."""
+
+    def __init__(self, arena: Arena, graphs: Sequence[Graph], members: list[int]) -> None:
+        self.arena, self.members, self.graph = arena, members, graphs[members[0]]
+        self.member_index = torch.tensor(members, device=arena.device)
+        self.masks: list[Tensor | None] = []  # for each layer, [member, 1, unit] if widths differ
+        indices = []
+        for layers in zip(*(graphs[m].layers for m in members), strict=True):
+            for tensors in zip(*(layer.tensors for layer in layers), strict=True):
+                if tensors[0] is not None:
+                    indices.append(self._padded_positions(tensors))
+            widths = torch.tensor([layer.outputs for layer in layers])
+            mask = torch.arange(max(widths.tolist())) < widths[:, None, None]
+            self.masks.append(None if mask.all() else mask.float().to(arena.device))
+        self.shapes = [index.shape for index in indices]
+        self.index = torch.cat([index.flatten() for index in indices]).to(arena.device)
+
+    def _padded_positions(self, tensors: Sequence[Tensor]) -> Tensor:
+        tensors_2d = [
+            torch.atleast_2d(positions(self.arena, m, tensor))
+            for m, tensor in zip(self.members, tensors, strict=True)
+        ]
+        rows, columns = (max(t.shape[axis] for t in tensors_2d) for axis in (0, 1))
+        index = torch.full((len(tensors), rows, columns), self.arena.zero)
+        for slot, own in zip(index, tensors_2d, strict=True):
+            slot[: own.shape[0], : own.shape[1]] = own
+        return index
+
+    def __call__(self, x: Tensor, anchor: Tensor) -> list[Tensor]:
+        flat = Gather.apply(self.arena, self.index, anchor).split([s.numel() for s in self.shapes])
+        tensors = (part.view(shape) for part, shape in zip(flat, self.shapes, strict=True))
+        results = {-1: x[..., : self.shapes[0][2]]}
+        for i, (layer, mask) in enumerate(zip(self.graph.layers, self.masks, strict=True)):
+            weight, bias = next(tensors), next(tensors)
+            z = torch.baddbmm(bias, results[layer.source], weight.mT)
+            if layer.shift is not None:
+                z = _normalise(z, mask) * next(tensors) + next(tensors)
+            elif layer.gain is not None:
+                z = _normalise(z, mask) * next(tensors).detach()
+            results[i] = ACTIVATIONS[layer.activation](z)
+        return [results[i] for i in self.graph.outputs]
+
+
+def _normalise(z: Tensor, mask: Tensor | None) -> Tensor:
+    """Layer norm over each member's true width. Padded units hold zeros."""
+    if mask is None:
+        return F.layer_norm(z, z.shape[-1:], eps=NORM_EPS)
+    width = mask.sum(-1, keepdim=True)
+    centred = (z - z.sum(-1, keepdim=True) / width) * mask
+    return centred * (centred.square().sum(-1, keepdim=True) / width + NORM_EPS).rsqrt()
+
+
+class EagerBackend(StackedBackend):
+    name = "eager"
+
+    def _program(self, graphs: Sequence[Graph]) -> Program:
+        limit = _PADDING_LIMIT.get(self.arena.device.type, _DEFAULT_PADDING_LIMIT)
+        plan = plan_buckets(graphs, [member.batch_size for member in self.members], limit)
+        buckets = [_Bucket(self.arena, graphs, members) for members in plan]
+        widths = graphs[0].output_widths
+
+        def run(x: Tensor, rows: Rows, anchor: Tensor) -> tuple[Tensor, ...]:
+            if len(buckets) == 1:
+                return tuple(buckets[0](x, anchor))
+            outputs = tuple(x.new_zeros(*x.shape[:2], width) for width in widths)
+            for bucket in buckets:
+                if count := max(rows.counts[m] for m in bucket.members):
+                    results = bucket(x[bucket.member_index, :count], anchor)
+                    for output, result in zip(outputs, results, strict=True):
+                        output[bucket.member_index, :count] = result
+            return outputs
+
+        return run
+
+    def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        moments, active = self.arena.moments[optimizer], rows.active[:, None]
+        grads, (beta1, beta2) = self.arena.grads[:, moments.columns], moments.betas
+        if max_norm is not None:
+            grads = grads * (max_norm / (grads.norm(dim=1) + 1e-6)).clamp(max=1)[:, None]
+        moments.steps.add_(active)
+        moments.means.lerp_(grads, (1 - beta1) * active)
+        moments.squares.lerp_(grads.square(), (1 - beta2) * active)
+        # 1 - beta ** step, which loses digits in float32 if it is written that way.
+        step = moments.steps[:, :1].clamp(min=1)
+        bias1, bias2 = (-(step * torch.tensor(b).double().log()).expm1() for b in (beta1, beta2))
+        scale = (moments.squares / bias2).sqrt_().add_(moments.eps)
+        change = moments.means * (active * lr[:, None] / bias1) / scale
+        self.arena.values[:, moments.columns].sub_(change)

@@ -1,0 +1,122 @@
+"""Reads networks as graphs of dense layers, which is the form that the stacked back ends run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from agilerl.modules.layers import FixedLayerNorm
+from agilerl.modules.mlp import EvolvableMLP
+from agilerl.networks.base import EvolvableNetwork
+
+NORM_EPS = 1e-5
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Identity": lambda x: x,
+    "ReLU": F.relu,
+    "LeakyReLU": F.leaky_relu,
+    "ELU": F.elu,
+    "GELU": F.gelu,
+    "Tanh": torch.tanh,
+    "Sigmoid": torch.sigmoid,
+    "Softsign": F.softsign,
+}
+_DEFAULTS = {"negative_slope": 0.01, "alpha": 1.0, "approximate": "none"}
+
+
+class NotDense(Exception):
+    """A module is not a chain of linear layers, layer norms and known activations."""
+
+
+@dataclass
+class Dense:
+    """A linear layer, then perhaps a layer norm, then an activation."""
+
+    source: int  # the layer that feeds this one, or -1 for the graph's input
+    weight: Tensor
+    bias: Tensor
+    gain: Tensor | None = None
+    shift: Tensor | None = None  # a norm without one has a fixed gain
+    activation: str = "Identity"
+
+    @property
+    def inputs(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.shape[0]
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        return self.weight, self.bias, self.gain, self.shift
+
+
+@dataclass
+class Graph:
+    """One member's networks that share an encoder."""
+
+    front: nn.Module | None  # an encoder that is not dense, which runs as a module
+    layers: list[Dense]
+    outputs: list[int]  # each network's last layer
+
+    @property
+    def output_widths(self) -> list[int]:
+        return [self.layers[index].outputs for index in self.outputs]
+
+
+def encoder_of(network: nn.Module) -> nn.Module:
+    return network.encoder if isinstance(network, EvolvableNetwork) else network
+
+
+def read_graph(networks: Sequence[nn.Module]) -> Graph:
+    """Raises NotDense unless every head is dense."""
+    first = networks[0]
+    if not isinstance(first, EvolvableNetwork):
+        layers = _read_chain(first, -1, 0)
+        return Graph(None, layers, [len(layers) - 1])
+    try:
+        graph = Graph(None, _read_chain(first.encoder, -1, 0), [])
+    except NotDense:
+        graph = Graph(first.encoder, [], [])
+    latent = len(graph.layers) - 1
+    for network in networks:
+        graph.layers += _read_chain(network.get_submodule("head_net"), latent, len(graph.layers))
+        graph.outputs.append(len(graph.layers) - 1)
+    return graph
+
+
+def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]:
+    if type(module) is not EvolvableMLP:
+        raise NotDense(type(module).__name__)
+    layers: list[Dense] = []
+    parts: list[Any] = list(module.model)
+    for part in parts:
+        kind = type(part)
+        last = layers[-1] if layers and layers[-1].activation == "Identity" else None
+        if kind is nn.Linear and part.bias is not None:
+            layers.append(Dense(source, part.weight, part.bias))
+            source = first_index + len(layers) - 1
+        elif last and last.gain is None and _is_norm(part):
+            last.gain, last.shift = part.weight, part.bias if kind is nn.LayerNorm else None
+        elif last and _is_activation(part):
+            last.activation = kind.__name__
+        elif kind is not nn.Identity:
+            raise NotDense(kind.__name__)
+    return layers
+
+
+def _is_norm(part: Any) -> bool:
+    affine = type(part) is nn.LayerNorm and part.bias is not None
+    return (affine or type(part) is FixedLayerNorm) and part.eps == NORM_EPS
+
+
+def _is_activation(part: nn.Module) -> bool:
+    name = type(part).__name__
+    return (
+        name in ACTIVATIONS
+        and type(part) is getattr(nn, name)
+        and all(getattr(part, key, default) == default for key, default in _DEFAULTS.items())
+    )

@@ -1,0 +1,67 @@
+"""The back end for one member that cannot stack: its own modules and its own optimizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from agilerl.cohort._backend import Rows, inference_behaviour
+from agilerl.cohort._member import Member
+from agilerl.cohort._stackable import alteration
+from agilerl.errors import SettingError
+from agilerl.networks.actors import StochasticActor
+from agilerl.networks.base import EvolvableNetwork
+from agilerl.spaces._observations import map_tree
+
+
+class ModulesBackend:
+    name = "modules"
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        (self.member,) = members
+
+    def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
+        x = map_tree(lambda t: t[0], x)
+        outputs, latent = [], None
+        for name in networks:
+            network = getattr(self.member, name)
+            with inference_behaviour(network):
+                if isinstance(network, EvolvableNetwork) and not alteration(network):
+                    latent = network.encoder(x) if latent is None else latent
+                    output = network.head_net(latent)
+                else:
+                    output = network(x)
+                    if isinstance(network, StochasticActor):
+                        output = network.last_outputs
+            if not isinstance(output, Tensor):
+                raise SettingError(f"{name} must return a tensor, not {type(output).__name__}.")
+            outputs.append(output.reshape(1, rows.most, -1))
+        return tuple(outputs)
+
+    def parameter(self, network: str, name: str) -> Tensor:
+        return getattr(getattr(self.member, network), name)[None]
+
+    def step(
+        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
+    ) -> None:
+        own = getattr(self.member, optimizer)
+        own.zero_grad()
+        loss.sum().backward()
+        if max_norm is not None:
+            parameters = [p for group in own.param_groups for p in group["params"]]
+            nn.utils.clip_grad_norm_(parameters, max_norm[0])  # type: ignore[arg-type]
+        own.step()
+
+    @torch.no_grad()
+    def follow(self, target: str, source: str, tau: Tensor) -> None:
+        slow, fast = getattr(self.member, target), getattr(self.member, source)
+        pairs = [
+            *zip(slow.parameters(), fast.parameters(), strict=True),
+            *zip(slow.buffers(), fast.buffers(), strict=True),
+        ]
+        for old, new in pairs:
+            if old.is_floating_point():
+                old.lerp_(new, tau[0].to(old.dtype))
+            else:
+                old.copy_(new)

@@ -1,0 +1,128 @@
+"""Whether a member's networks and optimizers may be run for it, and by which back end."""
+
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+from agilerl.cohort._graph import NotDense, read_graph
+from agilerl.cohort._member import Adam, Member, float_tensors, trained_by, unique_parameters
+from agilerl.errors import SettingError, unknown_name
+
+BACKENDS = ("auto", "fused", "eager", "modules")
+#: Past this many weights in a layer, torch's BLAS is as fast as the fused kernel.
+_FUSED_WEIGHTS = 512 * 512
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOKS]
+_own_hooks = itemgetter(*_HOOKS)
+_CALLS = ("forward", "forward_head", "extract_features")
+_ADAM_OPTIONS = ("weight_decay", "amsgrad", "maximize")
+
+
+def is_library_method(owner: object, name: str) -> bool:
+    """False if a subclass overrides the method, or it is patched on the class or the object."""
+    method = getattr(owner, name)
+    home = getattr(getattr(method, "__func__", None), "__globals__", {}).get("__name__", "")
+    return home.startswith(("agilerl.", "torch.nn.")) and method.__self__ is owner
+
+
+def alteration(module: nn.Module) -> str | None:
+    """How `module` itself, leaving its children aside, differs from one that the library built."""
+    kind = type(module)
+    if not kind.__module__.startswith(("agilerl.", "torch.nn.modules.")):
+        return f"is a custom {kind.__name__}"
+    if any(_own_hooks(vars(module))) or any(_GLOBAL_HOOKS):
+        return "has a hook"
+    if module._compiled_call_impl is not None:
+        return "is compiled"
+    if not all(is_library_method(module, name) for name in _CALLS if hasattr(module, name)):
+        return "has a patched method"
+    return None
+
+
+def _obstacle(member: Member) -> str | None:
+    networks, targets = member._networks(), member._targets()
+    for name, network in networks.items():
+        for path, module in network.named_modules(prefix=name):
+            if reason := alteration(module):
+                return f"{path} {reason}"
+        for path, parameter in network.named_parameters(prefix=name):
+            if not parameter.requires_grad and name not in targets:
+                return f"{path} is frozen"
+            if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+                return f"{path} has a hook"
+            if parameter.dtype != torch.float32 or parameter.device != member.torch_device:
+                return f"{path} is not float32 on {member.torch_device}"
+        try:
+            read_graph([network])
+        except NotDense as error:
+            return f"{name} has a {error}, which is not a dense layer"
+    for target, source in targets.items():
+        shapes = ([t.shape for t in float_tensors(networks[n])] for n in (target, source))
+        if next(shapes) != next(shapes):
+            return f"{target} is not shaped like {source}"
+    for name, optimizer in member._optimizers().items():
+        owned = unique_parameters(networks[n] for n in trained_by(member, optimizer))
+        if not _is_plain_adam(optimizer):
+            return f"{name} is not the plain Adam that the agent was built with"
+        if not owned or set(owned) != set(optimizer.param_groups[0]["params"]):
+            return f"{name} does not hold exactly its networks' parameters"
+    return None
+
+
+def _is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
+    patched_step = vars(optimizer).get("step")
+    return (
+        type(optimizer) is Adam
+        and len(optimizer.param_groups) == 1
+        and not any(optimizer.param_groups[0][option] for option in _ADAM_OPTIONS)
+        and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+        and (patched_step is None or hasattr(patched_step, "_wrapped_by_lr_sched"))
+    )
+
+
+def check_backend(name: str, device: torch.device) -> None:
+    if name not in BACKENDS:
+        raise unknown_name("back end", name, BACKENDS)
+    if name == "fused" and device.type != "cpu":
+        raise SettingError(f"The fused back end runs on the CPU, not on {device}. Use 'eager'.")
+
+
+def choose_backend(member: Member) -> tuple[str, str | None]:
+    """The back end for `member`, by a fixed rule, and why if it cannot stack."""
+    check_backend(member.backend, member.torch_device)
+    if member.backend == "modules":
+        return "modules", "backend='modules' was asked for"
+    if reason := _obstacle(member):
+        return "modules", reason
+    if member.backend != "auto":
+        return member.backend, None
+    if member.torch_device.type != "cpu":
+        return "eager", None
+    layers = [d for network in member._networks().values() for d in read_graph([network]).layers]
+    if max(layer.weight.numel() for layer in layers) > _FUSED_WEIGHTS:
+        return "modules", "its layers are too wide to gain from stacking on a CPU"
+    return "fused", None
+
+
+def fingerprint(member: Member) -> list[Any]:
+    """Changes whenever a cohort that was built for `member` would no longer be right."""
+    marks: list[Any] = [member.backend, *map(len, _GLOBAL_HOOKS)]
+    modules: list[Any] = list(member._networks().values())
+    for module in modules:  # grows as it goes
+        if module is not None:
+            own = module.__dict__
+            marks += module, len(own), any(_own_hooks(own))
+            modules += own["_modules"].values()
+            if own["_parameters"] or own["_buffers"]:
+                for tensor in *own["_parameters"].values(), *own["_buffers"].values():
+                    if tensor is not None:
+                        marks += tensor.data_ptr(), tensor.requires_grad, not tensor._backward_hooks
+    for optimizer in member._optimizers().values():
+        group = optimizer.param_groups[0]
+        marks += optimizer, len(group["params"]), group.get("betas"), group.get("eps")
+        if _is_plain_adam(optimizer):
+            marks += (state["exp_avg"].data_ptr() for state in optimizer.state.values() if state)
+    return marks

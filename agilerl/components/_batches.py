@@ -1,0 +1,62 @@
+"""Replayed transitions, in the form that an update takes."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gymnasium import spaces
+from torch import Tensor
+
+from agilerl.components.replay_buffer import flatten, nest
+from agilerl.errors import SettingError
+from agilerl.spaces._actions import from_space
+from agilerl.spaces._observations import ObservationCodec, map_tree
+
+_REQUIRED = ("obs", "action", "reward", "next_obs", "done")
+
+
+@dataclass
+class ReplayBatch:
+    """Tensors [member, row, ...] on the agent's device."""
+
+    obs: Any
+    action: Tensor  # counted from zero, and flat
+    reward: Tensor
+    next_obs: Any
+    terminated: Tensor
+    next_mask: Tensor | None
+
+    @classmethod
+    def of_cohort(
+        cls, fields: dict[str, Any], codec: ObservationCodec, action_space: spaces.Space
+    ) -> Self:
+        """From a buffer's fields, gathered as [member, row, ...]."""
+        shape, device = fields["reward"].shape[:2], codec.device
+
+        def observations(name: str) -> Any:
+            return map_tree(lambda rows: rows.unflatten(0, shape), codec.rows(fields[name]))
+
+        mask = fields.get("next_action_mask")
+        if mask is not None:
+            mask = mask.to(device).reshape(*shape, -1) != 0
+            mask = mask | ~mask.any(-1, keepdim=True)  # a final state may have no legal action
+        return cls(
+            observations("obs"),
+            from_space(action_space, fields["action"].to(device), *shape),
+            fields["reward"].to(device).reshape(shape).float(),
+            observations("next_obs"),
+            fields["done"].to(device).reshape(shape) != 0,
+            mask,
+        )
+
+    @classmethod
+    def of_one(cls, experiences: Any, codec: ObservationCodec, action_space: spaces.Space) -> Self:
+        """From what a script passes to `learn`: a sample, or the five fields as a tuple."""
+        if isinstance(experiences, (tuple, list)) and len(experiences) == len(_REQUIRED):
+            experiences = dict(zip(_REQUIRED, experiences, strict=True))
+        fields = dict(flatten(experiences))
+        if missing := [name for name in _REQUIRED if not any(key[:1] == (name,) for key in fields)]:
+            raise SettingError(f"The batch has no {', '.join(missing)}.")
+        rows = fields.pop(("valid",)).reshape(-1) != 0 if ("valid",) in fields else slice(None)
+        return cls.of_cohort(
+            nest({k: v[rows][None] for k, v in fields.items()}), codec, action_space
+        )

@@ -1,0 +1,98 @@
+"""Changes to an agent's networks that its optimizers and target networks follow."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from agilerl.cohort._member import float_tensors
+from agilerl.modules import EvolvableModule
+from agilerl.modules._origins import overlap
+from agilerl.networks.mutate import Change, mutate_together
+
+
+def evolving_networks(agent: Any) -> list[EvolvableModule]:
+    """The policy, then every other evolvable network that is not a target."""
+    others = [net for name, net in agent._networks().items() if name not in agent._targets()]
+    networks = dict.fromkeys([agent.get_policy(), *others])
+    return [network for network in networks if isinstance(network, EvolvableModule)]
+
+
+@torch.no_grad()
+def change_architecture(agent: Any, method: str, **arguments: Any) -> str | None:
+    """Apply one mutation method to the agent. Returns what was applied, if anything was."""
+    networks = evolving_networks(agent)
+    # A target keeps its distance from the network that it follows, entry by entry.
+    lags = {
+        target: {fast: slow - fast for slow, fast in _pairs(agent, target)}
+        for target in agent._targets()
+    }
+    before: dict[EvolvableModule, list[Tensor]] = {n: list(n.parameters()) for n in networks}
+    change = mutate_together(networks, method, **arguments)
+    if change.method is None:
+        return None
+    for optimizer in agent._optimizers().values():
+        _carry_state(optimizer, before, change)
+    for target, source in agent._targets().items():
+        setattr(agent, target, copy.deepcopy(getattr(agent, source)).requires_grad_(False))
+        for slow, fast in _pairs(agent, target):
+            if origin := change.origin(fast):
+                slow += origin.carry(lags[target][origin.tensor])
+    return change.method
+
+
+def change_activation(agent: Any, activation: str) -> None:
+    networks = evolving_networks(agent)
+    before: dict[EvolvableModule, list[Tensor]] = {n: list(n.parameters()) for n in networks}
+    names = {network: dict(network.named_parameters()) for network in networks}
+    for network in [*networks, *(getattr(agent, target) for target in agent._targets())]:
+        network.change_activation(activation, output=False)
+    for target in agent._targets():
+        getattr(agent, target).requires_grad_(False)
+    # PReLU comes and goes with a parameter, and a user's module may rebuild all of its own.
+    origins = {
+        new: overlap(names[network][name], new) if name in names[network] else None
+        for network in networks
+        for name, new in network.named_parameters()
+    }
+    for optimizer in agent._optimizers().values():
+        _carry_state(optimizer, before, Change("act", dict(origins.items())))
+
+
+@torch.no_grad()
+def shift_weights(agent: Any, weight: Tensor, shift: Tensor) -> None:
+    """Add `shift` to one of the agent's weights, and to its counterpart in a target network."""
+    weight += shift
+    for target in agent._targets():
+        for slow, fast in _pairs(agent, target):
+            if fast is weight:
+                slow += shift
+
+
+def _pairs(agent: Any, target: str) -> list[tuple[Tensor, Tensor]]:
+    slow, fast = getattr(agent, target), getattr(agent, agent._targets()[target])
+    return list(zip(float_tensors(slow), float_tensors(fast), strict=True))
+
+
+def _carry_state(
+    optimizer: Optimizer, before: dict[EvolvableModule, list[Tensor]], change: Change
+) -> None:
+    """Point the optimizer at the new parameters, each with the moments of the entries it kept."""
+    group_of = {p: group for group in optimizer.param_groups for p in group["params"]}
+    old = {parameter for parameters in before.values() for parameter in parameters}
+    states = {parameter: optimizer.state.pop(parameter, {}) for parameter in old}
+    for group in optimizer.param_groups:
+        group["params"] = [parameter for parameter in group["params"] if parameter not in old]
+    owners = {p: network for network in before for p in network.parameters()}
+    for parameter, network in owners.items():
+        origin = change.origin(parameter)
+        kin = origin.tensor if origin else before[network][-1]  # a new layer trains with the last
+        if kin in group_of:
+            group_of[kin]["params"].append(parameter)
+        if origin and states.get(kin):
+            optimizer.state[parameter] = {
+                name: origin.carry(value) if getattr(value, "ndim", 0) else value
+                for name, value in copy.deepcopy(states[kin]).items()
+            }

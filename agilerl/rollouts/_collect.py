@@ -1,0 +1,153 @@
+"""A cohort's on-policy rollout, and the forms in which one agent's own `learn` takes it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agilerl import work
+from agilerl.algorithms.core._acting import legal, observed, own_action
+from agilerl.cohort._cohort import Cohort
+from agilerl.components._rollout import Rollout, Steps
+from agilerl.components.data import to_tensordict
+from agilerl.components.rollout_buffer import RolloutBuffer
+from agilerl.spaces._actions import from_space, to_space
+from agilerl.spaces._observations import as_tensor, map_tree
+from agilerl.vector._lanes import Lanes
+
+
+@torch.no_grad()
+def collect(
+    cohort: Cohort,
+    lanes: Lanes,
+    lengths: Sequence[int],
+    swap_channels: bool = False,
+    keep_next_obs: bool = False,
+) -> Rollout:
+    """`lengths` vector steps for each member. One that is done waits for the others."""
+    lead, num_envs, limits = cohort.lead, lanes.shape[1], np.array(lengths)
+    seen, masks, decisions, steps = [], [], [], []
+    final_values: dict[int, Tensor] = {}
+
+    def value_of(obs: Any, members: Any) -> Tensor:
+        cohort.use_rows((members * num_envs).tolist())
+        return lead._assess(cohort, observed(cohort, obs, swap_channels), None)[1]
+
+    for t in range(limits.max()):
+        live = np.repeat((t < limits)[:, None], num_envs, axis=1)
+        seen.append(observed(cohort, lanes.obs, swap_channels))
+        masks.append(legal(cohort, lanes))
+        # A member's rows run once more after its last step, for the value that it bootstraps from.
+        cohort.use_rows([num_envs * (0 < length >= t) for length in lengths])
+        decisions.append(_decide(cohort, seen[-1], masks[-1]))
+        step = lanes.step(lead._for_env(to_space(lead.action_space, decisions[-1][0])), live)
+        if step.next_obs is not lanes.obs and step.truncated.any():
+            final_values[t] = value_of(step.next_obs, step.truncated.any(1))
+        steps.append(step if keep_next_obs else step._replace(next_obs=None))
+    work.counters["env_steps"] += sum(lengths) * num_envs
+
+    action, log_prob, value = (torch.stack(part, 1) for part in zip(*decisions, strict=True))
+    reward, terminated, truncated, valid = (
+        as_tensor(np.stack(part, 1), cohort.device) for part in list(zip(*steps, strict=True))[2:]
+    )
+    last_value = value_of(lanes.obs, limits == limits.max())
+    next_value = torch.cat([value[:, 1:], last_value[:, None]], dim=1)
+    for t, final in final_values.items():
+        next_value[:, t] = torch.where(truncated[:, t], final, next_value[:, t])
+    next_obs = [observed(cohort, s.next_obs, swap_channels) for s in steps if keep_next_obs]
+    return Rollout(
+        lengths=list(lengths),
+        obs=_over_time(seen),
+        action=action,
+        mask=_masks_over_time(masks),
+        log_prob=log_prob,
+        value=value,
+        next_value=next_value,
+        reward=reward.float(),
+        terminated=terminated,
+        truncated=truncated,
+        valid=valid,
+        next_obs=_over_time(next_obs) if keep_next_obs else None,
+    )
+
+
+def _decide(cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The action, its log-probability and the value."""
+    lead = cohort.lead
+    if not lead._overrides("get_action"):
+        policy, value = lead._assess(cohort, obs, mask)
+        action = policy.sample()
+        return action, policy.log_prob(action), value
+    shape = (1, cohort.rows.most)
+    action, log_prob, _, value = (
+        as_tensor(p, cohort.device) for p in own_action(cohort, obs, mask)
+    )
+    return from_space(lead.action_space, action, *shape), log_prob.view(shape), value.view(shape)
+
+
+def _over_time(trees: list[Any]) -> Any:
+    return map_tree(lambda *steps: torch.stack(steps, 1), *trees)
+
+
+def _masks_over_time(masks: list[Tensor | None]) -> Tensor | None:
+    given = next((mask for mask in masks if mask is not None), None)
+    if given is None:
+        return None
+    return torch.stack([torch.ones_like(given) if mask is None else mask for mask in masks], 1)
+
+
+def fill_buffer(buffer: RolloutBuffer, rollout: Rollout, started: np.ndarray) -> None:
+    """Put a cohort of one's rollout in `buffer`. `started` marks the first step's new episodes."""
+    (length,), ended = rollout.lengths, (rollout.terminated | rollout.truncated)[0].cpu()
+    actions = as_tensor(to_space(buffer.action_space, rollout.action[0]))
+    # An episode starts after an end, or after the reset step that follows one.
+    starts = torch.cat([as_tensor(started).reshape(1, -1), (ended | ~rollout.valid[0].cpu())[:-1]])
+    columns = {
+        "observations": to_tensordict(map_tree(lambda t: t[0].cpu(), rollout.obs)),
+        "next_observations": to_tensordict(map_tree(lambda t: t[0].cpu(), rollout.next_obs)),
+        "actions": actions.reshape(length, *buffer.buffer["actions"].shape[1:]),
+        "rewards": rollout.reward[0],
+        "dones": rollout.terminated[0],
+        "truncated": rollout.truncated[0],
+        "valid": rollout.valid[0],
+        "values": rollout.value[0],
+        "next_values": rollout.next_value[0],
+        "log_probs": rollout.log_prob[0],
+        "episode_starts": starts & rollout.valid[0].cpu(),
+    }
+    if rollout.mask is not None or "action_masks" in buffer.buffer:
+        buffer._masks()[:length] = True if rollout.mask is None else rollout.mask[0]
+    for name, column in columns.items():
+        buffer.buffer[name][:length] = column
+    buffer._added = length
+    buffer.compute_returns_and_advantages(rollout.next_value[0, -1], rollout.terminated[0, -1])
+
+
+def as_steps(rollout: Rollout, agent: Any, next_obs: Any) -> Steps:
+    """A cohort of one's rollout as AgileRL's tuple, with time limits' bootstraps in the rewards."""
+
+    def per_step(tensor: Tensor) -> list[np.ndarray]:
+        return list(tensor[0].cpu().numpy())
+
+    cut = rollout.truncated & ~rollout.terminated
+    ended = per_step(rollout.terminated | rollout.truncated)
+    steps = Steps(
+        (
+            [
+                map_tree(lambda x, t=t: x[0, t].cpu().numpy(), rollout.obs)
+                for t in range(len(ended))
+            ],
+            list(to_space(agent.action_space, rollout.action[0])),
+            per_step(rollout.log_prob),
+            per_step(rollout.reward + torch.where(cut, agent.gamma * rollout.next_value, 0)),
+            [np.zeros_like(ended[0]), *ended[:-1]],
+            per_step(rollout.value),
+            map_tree(lambda x: x[0].cpu().numpy(), next_obs),
+            ended[-1],
+        )
+    )
+    steps.valid = per_step(rollout.valid)
+    steps.action_masks = None if rollout.mask is None else per_step(rollout.mask)
+    return steps

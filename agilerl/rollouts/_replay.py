@@ -1,0 +1,56 @@
+"""Between a cohort and a replay buffer, whose own `add` and `sample` a subclass may override."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tensordict import TensorDict
+from torch import Tensor
+
+from agilerl.algorithms.core._acting import observed
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._stackable import is_library_method
+from agilerl.components._batches import ReplayBatch
+from agilerl.components.replay_buffer import ReplayBuffer, flatten, nest
+from agilerl.spaces._observations import as_tensor
+from agilerl.vector._lanes import Step
+
+
+def remember(
+    memory: ReplayBuffer, cohort: Cohort, obs: Any, action: np.ndarray, step: Step, swap: bool
+) -> None:
+    """Add every lane's transition, and no reset step."""
+    row = {
+        "obs": obs,
+        "action": action.astype(np.float32),
+        "next_obs": observed(cohort, step.next_obs, swap),
+        "reward": step.reward.astype(np.float32),
+        "done": step.terminated.astype(np.float32),
+        "next_action_mask": step.next_mask,
+    }
+    fields = {key: rows.flatten(0, 1) for key, rows in flatten(row)}
+    if not (valid := step.valid.reshape(-1)).all():
+        index = as_tensor(np.flatnonzero(valid))
+        fields = {key: rows[index] for key, rows in fields.items()}
+    if is_library_method(memory, "add"):
+        memory._add(fields)
+    elif valid.any():
+        memory.add(TensorDict(nest(fields), batch_size=[int(valid.sum())]))
+
+
+def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:  # [member]
+    """One update for each member that is due, on a batch of its own. Returns the losses."""
+    lead = cohort.lead
+    if lead._overrides("learn") or not is_library_method(memory, "sample"):
+        (member,) = cohort.members
+        loss = member.learn(memory.sample(member.batch_size))
+        return as_tensor([float(loss) if np.ndim(loss) == 0 and loss is not None else np.nan])
+    counts = [m.batch_size * is_due for m, is_due in zip(cohort.members, due, strict=True)]
+    index = np.zeros((len(counts), max(counts)), np.int64)
+    for rows, count in zip(index, counts, strict=True):
+        if count:
+            rows[:count] = memory._draw(count)
+    cohort.use_rows(counts)
+    return lead._update(
+        cohort, ReplayBatch.of_cohort(memory._gather(index), lead._codec, lead.action_space)
+    )

@@ -1,0 +1,100 @@
+"""Progress on the console: a bar and tables on a terminal, plain lines anywhere else."""
+
+import math
+import sys
+from typing import Any, TextIO
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from agilerl.runs.records import GenerationRecord, MemberRecord
+
+_MAX_HYPERPARAMETER_COLUMNS = 3
+
+
+class ConsoleReporter:
+    """Reports a run to `stream`, by default standard output."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = sys.stdout if stream is None else stream
+        self._console = Console(file=self._stream, markup=False, emoji=False, highlight=False)
+        self._interactive = self._stream.isatty() and not self._console.is_dumb_terminal
+        self._bar: progress.Progress | None = None
+        self._max_steps = 0
+
+    def start(self, steps: int, max_steps: int) -> None:
+        self._max_steps = max_steps
+        if self._interactive:
+            self._bar = progress.Progress(
+                progress.BarColumn(),
+                progress.TextColumn("{task.completed:,}/{task.total:,} steps per member"),
+                progress.TimeElapsedColumn(),
+                progress.TimeRemainingColumn(),
+                console=self._console,
+                refresh_per_second=4,
+            )
+            self._task = self._bar.add_task("", total=max_steps, completed=steps)
+            self._bar.start()
+
+    def advance(self, steps: int) -> None:
+        if self._bar is not None:
+            self._bar.update(self._task, completed=min(steps, self._max_steps))
+
+    def note(self, message: str) -> None:
+        if self._interactive:
+            self._console.print(Text(message, style="dim"), soft_wrap=True)
+        else:
+            print(message, file=self._stream, flush=True)
+
+    def generation(self, record: GenerationRecord) -> None:
+        self.advance(record.steps)
+        headline = (
+            f"Generation {record.generation}: {record.steps:,}/{self._max_steps:,} steps, "
+            f"{record.steps_per_second:,.0f} steps/s, best so far {_cell(record.best_fitness)}"
+        )
+        if self._interactive:
+            self._console.print(Text(headline, style="bold"), _table(record.members))
+        else:
+            fitness = " ".join(_cell(member.fitness) for member in record.members)
+            print(f"{headline}, fitness {fitness}", file=self._stream, flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+def _table(members: list[MemberRecord]) -> Table:
+    shown = _most_varied(members)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in ("id", "fitness", "score", *shown, "weights"):
+        table.add_column(Text(heading), justify="right", no_wrap=True)
+    table.add_column("mutation", overflow="fold")
+    best = max((m.fitness for m in members if not math.isnan(m.fitness)), default=None)
+    for member in members:
+        settings = (member.hyperparameters.get(name) for name in shown)
+        row = (member.index, member.fitness, member.score, *settings, member.parameters)
+        table.add_row(
+            *(Text(_cell(value)) for value in (*row, member.mutation)),
+            style="green" if member.fitness == best else None,
+        )
+    return table
+
+
+def _most_varied(members: list[MemberRecord]) -> list[str]:
+    """The hyperparameters that there is room for, preferring those that tell members apart."""
+    names = list(dict.fromkeys(name for member in members for name in member.hyperparameters))
+    ranked = sorted(
+        names, key=lambda name: len({repr(m.hyperparameters.get(name)) for m in members}) == 1
+    )
+    return sorted(ranked[:_MAX_HYPERPARAMETER_COLUMNS], key=names.index)
+
+
+def _cell(value: Any) -> str:
+    if value is None or value == "None":
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    return str(value)

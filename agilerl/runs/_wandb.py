@@ -1,0 +1,95 @@
+"""Mirror a run to Weights & Biases, under AgileRL's metric names."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agilerl.errors import SettingError, require
+from agilerl.runs.records import GenerationRecord
+
+
+class WandbReporter:
+    """Logs each generation to one W&B run, which opens when training starts.
+
+    `init_kwargs` go to `wandb.init` and win over the other arguments. `api_key` goes to the
+    client for this run only: it is not stored in the environment or in a login file.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: Mapping[str, Any],
+        project: str = "AgileRL",
+        entity: str | None = None,
+        api_key: str | None = None,
+        init_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._wandb = require("wandb", extra="wandb")
+        self._init_kwargs = {
+            "name": name,
+            "config": dict(config),
+            "project": project,
+            "entity": entity,
+            **(init_kwargs or {}),
+        }
+        self._api_key = api_key
+        self._run: Any = None
+
+    def start(self, steps: int, max_steps: int) -> None:
+        arguments: dict[str, Any] = dict(self._init_kwargs)
+        if self._api_key is not None:
+            settings = arguments.get("settings") or {}
+            if not isinstance(settings, Mapping):
+                settings = settings.model_dump(exclude_unset=True)
+            arguments["settings"] = {**settings, "api_key": self._api_key}
+        try:
+            self._run = self._wandb.init(**arguments)
+        except self._wandb.Error as error:
+            raise SettingError(
+                f"W&B could not start a run: {error}\n"
+                "Log in with `wandb login`, or set WANDB_MODE=offline."
+            ) from error
+
+    def advance(self, steps: int) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        pass
+
+    def generation(self, record: GenerationRecord) -> None:
+        # W&B drops a step below the last one, so this must be the run's counter, not a member's.
+        self._run.log(_metrics(record), step=record.total_steps, commit=True)
+
+    def close(self) -> None:
+        if self._run is not None:
+            self._run.finish()
+            self._run = None
+
+
+def _metrics(record: GenerationRecord) -> dict[str, Any]:
+    members = record.members
+    fitness = [member.fitness for member in members if math.isfinite(member.fitness)]
+    metrics: dict[str, Any] = {
+        "global_step": record.total_steps,
+        "generation": record.generation,
+        "steps_per_agent": record.steps,
+        "fps": record.steps_per_second,
+        "eval/mean_fitness": _mean(fitness),
+        "eval/best_fitness": max(fitness, default=None),
+        "eval/best_fitness_so_far": record.best_fitness,
+        "train/mean_score": _mean(member.score for member in members),
+        "train/mean_entropy": _mean(member.losses.get("entropy") for member in members),
+    }
+    for slot, member in enumerate(members):
+        metrics[f"eval/agent_{slot}_fitness"] = member.fitness
+        for name, value in (member.hyperparameters | member.losses).items():
+            metrics[f"train/agent_{slot}_{name}"] = value
+    for action, share in enumerate(record.action_shares or ()):
+        metrics[f"train/action_{action}"] = share
+    return {name: value for name, value in metrics.items() if value is not None}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    finite = [value for value in values if value is not None and math.isfinite(value)]
+    return statistics.fmean(finite) if finite else None

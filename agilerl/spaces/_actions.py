@@ -1,0 +1,84 @@
+"""Actions between a policy, which counts from zero and is flat, and an environment."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from agilerl.errors import SettingError
+from agilerl.spaces._observations import as_tensor
+
+ACTION_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+
+
+def check_action_space(space: object, user: str, kinds: tuple[type, ...] = ACTION_SPACES) -> None:
+    if not isinstance(space, kinds):
+        names = ", ".join(kind.__name__ for kind in kinds)
+        raise SettingError(f"{user} does not support the action space {space}. It takes: {names}.")
+
+
+def to_space(space: spaces.Space, action: Tensor) -> np.ndarray:
+    """A policy's actions in the space's own numbering and shape. Nothing is clipped."""
+    array = action.detach().cpu().numpy()
+    if not isinstance(space, spaces.Discrete):
+        array = array.reshape(*array.shape[:-1], *(space.shape or ()))
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        return array + space.start
+    return array
+
+
+def from_space(space: spaces.Space, action: Tensor, *leading: int) -> Tensor:
+    """The reverse of `to_space`, for actions whose first axes are `leading`."""
+    if isinstance(space, spaces.Discrete):
+        index = action.reshape(leading).long()
+        return index - int(space.start) if space.start else index
+    flat = action.reshape(*leading, -1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return flat.long() - as_tensor(np.ravel(space.start), flat.device)
+    return flat.float()
+
+
+def to_env(space: spaces.Space, action: np.ndarray, squashed: bool = False) -> np.ndarray:
+    """An action that `space` contains: scaled up from [-1, 1] if squashed, and within bounds."""
+    if isinstance(space, spaces.Box):
+        if squashed:
+            action = space.low + 0.5 * (action + 1) * (space.high - space.low)
+        action = np.clip(np.nan_to_num(action), space.low, space.high)
+        if not np.issubdtype(space.dtype, np.floating):
+            action = action.round()
+    return action.astype(space.dtype, copy=False)
+
+
+def mask_rows(space: spaces.Space, mask: Any, device: torch.device) -> Tensor | None:
+    """A checked boolean mask [row, flatdim(space)], from one mask or a batch of them.
+
+    A MultiDiscrete's mask is its parts' masks side by side, or a tuple of them as Gymnasium has it.
+    """
+    if mask is None:
+        return None
+    if isinstance(space, spaces.Box):
+        raise SettingError("An action mask was given, but a Box action space has none.")
+    legal, width = mask_array(space, mask), spaces.flatdim(space)
+    if legal.ndim == 0 or (legal.shape[-1] != width and legal.shape[1:] != space.shape):
+        raise SettingError(f"The action mask has shape {legal.shape}, but {space} needs {width}.")
+    legal = legal.reshape(-1, width)
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        if not np.logical_or.reduceat(legal, sizes.cumsum() - sizes, axis=1).all():
+            raise SettingError("An action mask leaves no legal action in a running episode.")
+    return as_tensor(legal, device)
+
+
+def mask_array(space: spaces.Space, mask: Any) -> np.ndarray:
+    """`mask` as one boolean array. An environment that gave none has every action legal."""
+    if mask is None:
+        return np.ones(spaces.flatdim(space), dtype=bool)
+    if isinstance(mask, Tensor):
+        mask = mask.cpu().numpy()
+    if isinstance(mask, tuple) and isinstance(space, spaces.MultiDiscrete) and np.ndim(mask[0]):
+        mask = np.concatenate(mask, axis=-1)
+    if isinstance(mask, list) or (isinstance(mask, np.ndarray) and mask.dtype == object):
+        return np.stack([mask_array(space, row) for row in mask])
+    return np.asarray(mask) != 0

@@ -1,0 +1,77 @@
+"""One safetensors file whose metadata holds a kind, a format version and a tree of JSON."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from agilerl.errors import AgileRLError, CheckpointError
+from agilerl.storage._atomic import write_atomically
+from agilerl.storage._codec import decode, encode
+
+FORMAT_VERSION = 1
+StrPath = str | os.PathLike[str]
+
+
+def write_archive(path: StrPath, kind: str, tree: Any) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    text = json.dumps(encode(tree, arrays), allow_nan=False, separators=(",", ":"))
+    metadata = {
+        "agilerl": kind,
+        "format_version": str(FORMAT_VERSION),
+        "crc32": _checksum(text, arrays),
+        "tree": text,
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read_archive(path: StrPath, kind: str) -> Any:
+    with open(path, "rb") as file:
+        head = file.read(9)
+    if head[8:] != b"{":
+        if head.startswith((b"PK\x03\x04", b"\x80")):
+            raise CheckpointError(
+                f"{path} is a pickle, as torch.save and AgileRL write. Loading one can run code, "
+                "so this library reads only its own format."
+            )
+        raise CheckpointError(f"{path} is not an agilerl {kind} file, or it is cut short.")
+    with reading(path), safetensors.safe_open(path, "numpy") as archive:
+        metadata = archive.metadata() or {}
+        if metadata.get("agilerl") != kind:
+            found = f"an agilerl {metadata['agilerl']} file" if "agilerl" in metadata else "foreign"
+            raise CheckpointError(f"{path} is not an agilerl {kind} file: it is {found}.")
+        if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+            raise CheckpointError(
+                f"{path} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade agilerl to open it."
+            )
+        arrays = {name: archive.get_tensor(name) for name in archive.keys()}  # noqa: SIM118
+        if metadata["crc32"] != _checksum(metadata["tree"], arrays):
+            raise CheckpointError(f"{path} is damaged: its checksum does not match.")
+        return decode(json.loads(metadata["tree"]), arrays)
+
+
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Names the file in any error that its contents cause."""
+    try:
+        yield
+    except AgileRLError as error:
+        if str(path) in str(error):
+            raise
+        raise CheckpointError(f"{path} cannot be loaded. {error}") from error
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise CheckpointError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return f"{checksum:08x}"

@@ -1,0 +1,122 @@
+"""How off-policy algorithms train for a generation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from agilerl import work
+from agilerl.algorithms.core._acting import choose, legal, observed
+from agilerl.algorithms.core._grouping import Group, form_groups
+from agilerl.algorithms.core._settings import FRACTION, NON_NEGATIVE
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.cohort._stackable import is_library_method
+from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.errors import SettingError
+from agilerl.rollouts._replay import remember, replay
+from agilerl.training._saved_replay import SavedReplay
+from agilerl.training._trainer import Progress, Trained, Trainer
+
+
+class OffPolicyTrainer(Trainer):
+    """Every member steps, fills the one replay buffer, and makes the updates that it then owes."""
+
+    family = "off-policy"
+
+    def __init__(
+        self,
+        env: Any,
+        memory: ReplayBuffer,
+        *,
+        learning_delay: int = 0,
+        eps_start: float = 1.0,
+        eps_end: float = 0.1,
+        eps_decay: float = 0.995,
+        **options: Any,
+    ) -> None:
+        super().__init__(env, **options)
+        if not isinstance(memory, ReplayBuffer):
+            raise SettingError(f"memory must be a ReplayBuffer, not {memory!r}.")
+        self.memory, self._saved = memory, SavedReplay(memory)
+        self.learning_delay = NON_NEGATIVE.check("learning_delay", learning_delay)
+        self.epsilon: float = FRACTION.check("eps_start", eps_start)
+        self.eps_end: float = FRACTION.check("eps_end", eps_end)
+        self.eps_decay: float = FRACTION.check("eps_decay", eps_decay)
+
+    def check(self, population: Sequence[Any]) -> None:
+        super().check(population)
+        if (batch_size := max(agent.batch_size for agent in population)) > self.memory.max_size:
+            raise SettingError(
+                f"batch_size is {batch_size}, but the replay buffer holds only "
+                f"{self.memory.max_size} rows, so no batch could ever be drawn."
+            )
+
+    def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
+        if is_library_method(self.memory, "sample"):
+            return super().groups(population)
+        return form_groups(population, reason="the replay buffer's sample() is overridden")
+
+    def begin_generation(self) -> None:
+        super().begin_generation()
+        self._first_epsilon = self.epsilon
+        self._actions: np.ndarray = np.zeros(0)
+
+    def action_shares(self) -> list[float] | None:
+        return (self._actions / self._actions.sum()).tolist() if self._actions.any() else None
+
+    def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
+        cohort, length = group.cohort, max(1, steps // self.num_envs)
+        space, live = cohort.lead.action_space, np.ones((len(cohort), self.num_envs), bool)
+        losses, updates = torch.zeros(len(cohort), device=cohort.device), np.zeros(len(cohort))
+        self.epsilon = self._first_epsilon
+        with self.pool.training(group.slots) as lanes:
+            for t in range(length):
+                obs = observed(cohort, lanes.obs, self.swap_channels)
+                cohort.use_rows([self.num_envs] * len(cohort))
+                action = choose(cohort, obs, legal(cohort, lanes), epsilon=self.epsilon)
+                step = lanes.step(action, live)
+                remember(self.memory, cohort, obs, action, step, self.swap_channels)
+                self._count(space, action[step.valid])
+                self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
+                owed = [self._owed(member, t) for member in cohort.members]
+                for number in range(max(owed)):
+                    losses += replay(self.memory, cohort, [number < count for count in owed])
+                updates += owed
+                progress((t + 1) / length)
+        work.counters["env_steps"] += length * live.size
+        return [
+            Trained(length * self.num_envs, scores, {"loss": loss / count} if count else {})
+            for scores, loss, count in zip(
+                lanes.scores, losses.tolist(), updates.tolist(), strict=True
+            )
+        ]
+
+    def _owed(self, agent: RLAlgorithm, t: int) -> int:
+        """How many updates follow vector step `t`: about one for each `learn_step` steps."""
+        memory = self.memory
+        filling = len(memory) < min(agent.batch_size, memory.max_size)
+        if filling or memory.counter <= self.learning_delay:
+            return 0
+        if agent.learn_step > self.num_envs:
+            return int(t % (agent.learn_step // self.num_envs) == 0)
+        return self.num_envs // agent.learn_step
+
+    def _count(self, space: spaces.Space, actions: np.ndarray) -> None:
+        if isinstance(space, spaces.Discrete):
+            counts = np.bincount(actions - space.start, minlength=int(space.n))
+            self._actions = counts + (self._actions if len(self._actions) else 0)
+
+    def state(self, replay_dir: Path) -> dict[str, Any]:
+        own = {"epsilon": self.epsilon, "replay": self._saved.write(replay_dir)}
+        return super().state(replay_dir) | own
+
+    def saved(self, replay_dir: Path) -> None:
+        self._saved.prune(replay_dir)
+
+    def restore(self, state: dict[str, Any], replay_dir: Path) -> bool:
+        self.epsilon = state["epsilon"]
+        self._saved.read(state["replay"], replay_dir)
+        return super().restore(state, replay_dir)

@@ -1,0 +1,80 @@
+"""How on-policy algorithms train for a generation."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from agilerl.algorithms.core._acting import observed
+from agilerl.algorithms.core._grouping import Group, form_groups
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.rollouts._collect import as_steps, collect, fill_buffer
+from agilerl.training._trainer import Progress, Trained, Trainer
+from agilerl.vector._lanes import draw_seed
+
+
+class OnPolicyTrainer(Trainer):
+    """In rounds: every member collects a rollout of its own length, then all learn together."""
+
+    family = "on-policy"
+
+    def __init__(self, env: Any, *, collect_rollouts_fn: Any = None, **options: Any) -> None:
+        super().__init__(env, **options)
+        self.collect_rollouts_fn = collect_rollouts_fn
+
+    def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
+        if self.collect_rollouts_fn is None:
+            return super().groups(population)
+        return form_groups(population, reason="collect_rollouts_fn was given")
+
+    def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
+        cohort = group.cohort
+        rounds = [-(-steps // member.learn_step) for member in cohort.members]
+        lengths = [-(-member.learn_step // self.num_envs) for member in cohort.members]
+        trained = [Trained(r * n * self.num_envs, []) for r, n in zip(rounds, lengths, strict=True)]
+        logs: list[dict[str, list[float]]] = [defaultdict(list) for _ in trained]
+        if self.collect_rollouts_fn is not None:
+            return [self._train_by_hand(cohort.lead, rounds[0], lengths[0], trained[0])]
+        with self.pool.training(group.slots) as lanes:
+            for number in range(max(rounds)):
+                due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
+                for name, values in self._round(cohort, lanes, due).items():
+                    for log, value, length in zip(logs, values, due, strict=True):
+                        log[name] += [value] if length else []
+                progress((number + 1) / max(rounds))
+        for own, log, scores in zip(trained, logs, lanes.scores, strict=True):
+            own.scores = scores
+            own.losses = {name: float(np.mean(values)) for name, values in log.items()}
+        return trained
+
+    def _round(self, cohort: Any, lanes: Any, lengths: list[int]) -> dict[str, list[float]]:
+        lead = cohort.lead
+        if not lead._overrides("learn"):
+            rollout = collect(cohort, lanes, lengths, self.swap_channels)
+            return {k: v.tolist() for k, v in lead._learn_from(cohort, rollout).items()}
+        rollout = collect(cohort, lanes, lengths, self.swap_channels, lead.use_rollout_buffer)
+        if lead.use_rollout_buffer:
+            lead.num_envs = self.num_envs
+            fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
+            return _reported(lead.learn())
+        next_obs = observed(cohort, lanes.obs, self.swap_channels)
+        return _reported(lead.learn(as_steps(rollout, lead, next_obs)))
+
+    def _train_by_hand(self, agent: Any, rounds: int, length: int, trained: Trained) -> Trained:
+        env, before = self._gymnasium_env(), len(agent.scores)
+        env.reset(seed=draw_seed(self._rng))
+        agent.use_rollout_buffer, agent.num_envs = True, self.num_envs
+        names, last = ("last_obs", "last_done", "last_scores", "last_info"), [None] * 4
+        for _ in range(rounds):
+            carried = dict(zip(names, last, strict=True))
+            scores, *last = self.collect_rollouts_fn(agent, env, n_steps=length, **carried)
+            trained.scores += scores
+            trained.losses = {name: loss for name, (loss,) in _reported(agent.learn()).items()}
+        del agent.scores[before:]  # the loop keeps the history
+        return trained
+
+
+def _reported(loss: Any) -> dict[str, list[float]]:
+    """What an overridden `learn` returned, if it is a number."""
+    return {"loss": [float(loss)]} if isinstance(loss, (int, float, np.number)) else {}

@@ -1,0 +1,146 @@
+"""What a family of algorithms adds to the generation loop: how to train, and how to evaluate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from agilerl.algorithms.core._acting import evaluation_policy
+from agilerl.algorithms.core._grouping import Group, form_groups
+from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.cohort._evaluation import mean_returns
+from agilerl.errors import CheckpointError, SettingError
+from agilerl.spaces._observations import channels_first_space, same_layout
+from agilerl.vector._lanes import Pool, draw_seed, spaces_of
+from agilerl.vector._pools import open_pool
+from agilerl.vector._recipe import Recipe
+
+#: Called with the fraction of a group's generation that is done.
+Progress = Callable[[float], None]
+
+
+@dataclass
+class Trained:
+    """What one member did in a generation."""
+
+    steps: int
+    scores: list[float]
+    losses: dict[str, float] = field(default_factory=dict)
+
+
+class Trainer(ABC):
+    """Trains and evaluates cohorts on a Gymnasium environment, or on a Recipe for one."""
+
+    family: str  # of the algorithms that it trains
+    pool: Pool
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        eval_steps: int | None = None,
+        eval_loop: int = 1,
+        eval_envs: int | None = None,
+        swap_channels: bool = False,
+    ) -> None:
+        if not (isinstance(env, Recipe) or hasattr(env, "step")):
+            raise SettingError(f"env must be a Gymnasium environment, not {env!r}.")
+        self.env, self.swap_channels = env, swap_channels
+        self.num_envs: int = getattr(env, "num_envs", 1)
+        self.eval_steps: int | None = OPTIONAL_COUNT.check("eval_steps", eval_steps)
+        self.eval_loop: int = COUNT.check("eval_loop", eval_loop)
+        self.eval_envs: int = OPTIONAL_COUNT.check("eval_envs", eval_envs) or self.num_envs
+        self._own_env: Any = None
+
+    def check(self, population: Sequence[Any]) -> None:
+        """Refuse agents that cannot train here."""
+        given = self.env.spaces() if isinstance(self.env, Recipe) else spaces_of(self.env)
+        wanted = channels_first_space(given[0]) if self.swap_channels else given[0], given[1]
+        for agent in population:
+            if not (isinstance(agent, RLAlgorithm) and self.family == agent._FAMILY):
+                raise SettingError(
+                    f"This loop trains {self.family} agents, and a {type(agent).__name__} is none."
+                )
+            for name, space in zip(("observation_space", "action_space"), wanted, strict=True):
+                if not same_layout(getattr(agent, name), space):
+                    raise SettingError(
+                        f"Agent {agent.index}'s {name} is {getattr(agent, name)}, but the "
+                        f"environment's is {space}."
+                    )
+
+    def open(self, members: int) -> None:
+        """Make environments for a population of at most `members`."""
+        self.members = members
+        self._rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        self.pool = open_pool(self.env, members, draw_seed(self._rng))
+
+    def close(self) -> None:
+        if hasattr(self, "pool"):
+            self.pool.close()
+        if self._own_env is not None:
+            self._own_env.close()
+
+    def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
+        return form_groups(population, take_turns=self.pool.shared)
+
+    def begin_generation(self) -> None:
+        self._eval_seed = draw_seed(self._rng)
+
+    def action_shares(self) -> list[float] | None:
+        """How often each action was taken in this generation, where that is counted."""
+        return None
+
+    @abstractmethod
+    def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]: ...
+
+    def evaluate(self, group: Group) -> list[float]:
+        """Every member's mean return, on episodes that start alike for the whole generation."""
+        lead = group.cohort.lead
+        if lead._overrides("test"):
+            env, before = self._gymnasium_env(), len(lead.fitness)
+            env.reset(seed=self._eval_seed)
+            swap = {"swap_channels": True} if self.swap_channels else {}
+            fitness = lead.test(env, max_steps=self.eval_steps, loop=self.eval_loop, **swap)
+            appended = lead.fitness[before:]
+            del lead.fitness[before:]  # the loop keeps the history
+            return [float(appended[-1] if fitness is None else fitness)]
+        act, means = evaluation_policy(group.cohort, self.swap_channels), []
+        for loop in range(self.eval_loop):
+            seed = self._eval_seed + loop * self.eval_envs
+            with self.pool.evaluation(group.slots, self.eval_envs, seed) as lanes:
+                means.append(mean_returns(act, lanes, self.eval_steps))
+        return np.mean(means, axis=0).tolist()
+
+    def _gymnasium_env(self) -> Any:
+        """An ordinary environment, for a user's code that steps one itself."""
+        if not isinstance(self.env, Recipe):
+            return self.env
+        if self._own_env is None:
+            self._own_env = self.env.vectorised()
+        return self._own_env
+
+    def state(self, replay_dir: Path) -> dict[str, Any]:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "members": self.members,
+            "environments": [type(self.pool).__name__, self.num_envs],
+            "pool": self.pool.state(),
+        }
+
+    def saved(self, replay_dir: Path) -> None:  # noqa: B027
+        """The last `state` is safely on disk, so whatever only older ones needed can go."""
+
+    def restore(self, state: dict[str, Any], replay_dir: Path) -> bool:
+        """False if the running episodes could not be put back exactly."""
+        if state["environments"] != [type(self.pool).__name__, self.num_envs]:
+            raise CheckpointError(
+                f"The run had {state['environments'][1]} environments, made in its own way. "
+                "Resume it with the environment that it began with."
+            )
+        self._rng.bit_generator.state = state["rng"]
+        return self.pool.restore(state["pool"])
