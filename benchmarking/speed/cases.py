@@ -63,6 +63,6 @@ CASES = [
         Run(AGILERL, "ppo-cartpole"),
     ),
     Case("ppo-sb3", "`ppo-cartpole`", Run(OURS, "ppo-cartpole"), Run(SB3, "ppo-sb3")),
-    Case("ppo-long", "`ppo-cartpole`, generations of 1,024 steps", Run(OURS, "ppo-long")),
-    Case("dqn-long", "`dqn-lander`, generations of 32 steps", Run(OURS, "dqn-long")),
+    Case("ppo-long", "8 PPO members, generations of 1,024 steps", Run(OURS, "ppo-long")),
+    Case("dqn-long", "6 DQN members, generations of 32 steps", Run(OURS, "dqn-long")),
 ]

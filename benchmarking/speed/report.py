@@ -22,6 +22,7 @@ COUNTS = {
     "mean_parameters": "Mean parameters",
 }
 PACKAGES = ("torch", "gymnasium", "numpy", "tensordict", "numba")
+QUIET = 0.9  # The least CPU time over wall time in a run that had its core to itself.
 FLAT = 0.02  # The most that resident memory may grow after the first quarter of a long run.
 
 
@@ -49,6 +50,12 @@ def setting(measured: Measured) -> str:
         versions = library.versions()
         packages = ", ".join(f"{name} {versions[name]}" for name in PACKAGES if name in versions)
         lines.append(f"Packages of {library.label}: {packages}.")
+    if disturbed := [
+        f"`{case.name}`"
+        for case, sides in measured.items()
+        if any(m["core_share"] < QUIET for m in sides.ours + sides.peer)
+    ]:
+        lines.append(f"**Unreliable times**, since the core was shared: {', '.join(disturbed)}.")
     return "\n".join(lines)
 
 

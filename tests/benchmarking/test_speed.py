@@ -7,14 +7,14 @@ from benchmarking.speed import __main__ as speed
 from benchmarking.speed.cases import CASES, HEADLINE, Run
 from benchmarking.speed.comparison import Comparison
 from benchmarking.speed.jobs.__main__ import JOBS
-from benchmarking.speed.report import growth_table, speed_table
+from benchmarking.speed.report import growth_table, setting, speed_table
 from benchmarking.speed.results import Results
 
 
 def measurement(seconds, **changes):
     counts = {"env_steps": 1000, "updates": 100, "update_rows": 4000, "eval_steps": 500}
     rest = {"members": 8, "best_fitness": 1, "peak_megabytes": 400, "megabytes": [300] * 4}
-    return {"seconds": seconds, **counts, **rest, **changes}
+    return {"seconds": seconds, "core_share": 1, "date": "today", **counts, **rest, **changes}
 
 
 def test_every_case_names_jobs_that_exist():
@@ -48,6 +48,13 @@ def test_a_count_that_our_side_did_not_keep_meets_no_target():
 def test_seeds_are_pooled_and_their_range_is_shown():
     sides = Comparison([measurement(1), measurement(4)], [measurement(10), measurement(10)])
     assert "**4.00x** (2.50 to 10.00, 2 seeds) | 7x, missed" in speed_table({HEADLINE[0]: sides})
+
+
+def test_a_time_taken_on_a_shared_core_is_flagged():
+    quiet = Comparison([measurement(1)], [measurement(10)])
+    shared = Comparison([measurement(1)], [measurement(20, core_share=0.5)])
+    text = setting({HEADLINE[0]: quiet, HEADLINE[1]: shared})
+    assert text.endswith("the core was shared: `ppo-mixed`.")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,8 +17,8 @@ JOBS: dict[str, Callable[[float, int], dict[str, Any]]] = {
     **{name: partial(populations.evolve, name) for name in HEADLINE},
     **{name: partial(populations.evolve, name) for name in populations.VARIANTS},
     **{f"{name}-own-env": partial(populations.evolve_on_own_env, name) for name in HEADLINE},
-    "ppo-long": partial(populations.evolve_for_long, "ppo-cartpole", 1024),
-    "dqn-long": partial(populations.evolve_for_long, "dqn-lander", 32),
+    "ppo-long": partial(populations.evolve_for_long, "ppo-long"),
+    "dqn-long": partial(populations.evolve_for_long, "dqn-long"),
     "ppo-handwritten": handwritten.ppo,
     "dqn-handwritten": handwritten.dqn,
     "ppo-sb3": baselines.ppo,
@@ -26,5 +27,7 @@ JOBS: dict[str, Callable[[float, int], dict[str, Any]]] = {
 if __name__ == "__main__":
     library, job, scale, seed = sys.argv[1:]
     counts = start_counting(library)
+    wall, cpu = time.perf_counter(), time.process_time()
     result = JOBS[job](float(scale), int(seed))
+    result["core_share"] = (time.process_time() - cpu) / (time.perf_counter() - wall)
     print(json.dumps({**counts, **result, "peak_megabytes": resident_megabytes(peak=True)}))

@@ -16,7 +16,7 @@ from benchmarking.speed.jobs.meters import (
     resident_megabytes,
 )
 from benchmarking.speed.jobs.pixels import CATCH
-from benchmarking.workloads import DQN, GENERATIONS, NUM_ENVS, PPO, WORKLOADS
+from benchmarking.workloads import DQN, GENERATIONS, NET, NUM_ENVS, PPO, SMALL_NET, WORKLOADS
 
 WIDE = {
     "latent_dim": 256,
@@ -38,6 +38,9 @@ VARIANTS = {
     "dqn-lander-wide": ("DQN", "LunarLander-v3", DQN, WIDE, 6, 128, ["lr"]),
     "ppo-cnn": ("PPO", CATCH, PPO, CNN, 4, 3072, ["lr"]),
     "dqn-cnn": ("DQN", CATCH, {**DQN, "BATCH_SIZE": 64, "LEARN_STEP": 4}, CNN, 4, 1024, ["lr"]),
+    "ppo-long": ("PPO", "CartPole-v1", PPO, NET, 8, 1024, ["lr"]),
+    # Not LunarLander: the process grows with each of its resets, whoever calls them.
+    "dqn-long": ("DQN", "CartPole-v1", DQN, SMALL_NET, 6, 32, ["lr"]),
 }
 LONG_GENERATIONS = 200
 
@@ -74,12 +77,9 @@ def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
     return evolve(name, scale, seed, env=env)
 
 
-def evolve_for_long(name: str, evo_steps: int, scale: float, seed: int) -> dict[str, Any]:
+def evolve_for_long(name: str, scale: float, seed: int) -> dict[str, Any]:
     """Run many short generations, to see whether memory grows."""
     from agilerl.components.replay_buffer import ReplayBuffer
 
-    max_steps = evo_steps * max(GENERATIONS, round(LONG_GENERATIONS * scale))
-    overrides = {"evo_steps": evo_steps, "max_steps": max_steps, "eval_steps": 16}
-    if WORKLOADS[name][0] == "DQN":
-        overrides["memory"] = ReplayBuffer(max_size=1024)
-    return evolve(name, scale, seed, **overrides)
+    overrides = {"eval_steps": 16, "memory": ReplayBuffer(1024)} if name == "dqn-long" else {}
+    return evolve(name, max(1, scale * LONG_GENERATIONS / GENERATIONS), seed, **overrides)
