@@ -73,11 +73,12 @@ def main() -> None:
         runs = [
             measure(task, s, results / f"{name}-{s}") for s in range(options.seeds or task.seeds)
         ]
+        met = sum(run["score"] >= task.target for run in runs)
         rows.append(
             [
                 f"`agilerl train {task.arguments}`",
                 ", ".join(f"{run['score']:.1f}" for run in runs),
-                f"{task.target}, met by {sum(r['score'] >= task.target for r in runs)} of {len(runs)}",
+                f"{task.target}, met by {met} of {len(runs)}",
                 ", ".join(f"{run['seconds']:.0f}" for run in runs),
             ]
         )

@@ -46,7 +46,7 @@ class DQN(RLAlgorithm):
     }
     _FAMILY = "off-policy"
     _TARGETS: ClassVar = {"actor_target": "actor"}
-    _OVERRIDABLE = (*RLAlgorithm._OVERRIDABLE, "soft_update")
+    _OVERRIDABLE = (*RLAlgorithm._OVERRIDABLE, "update", "soft_update")
 
     tau: float
     double: bool
@@ -111,28 +111,30 @@ class DQN(RLAlgorithm):
         return best_action(q, mask)
 
     @staticmethod
-    def _update(cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]
+    def _descend(cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]
+        """One gradient step on the squared TD error, for encoded observations."""
         lead = cohort.lead
         with torch.no_grad():
-            next_obs = lead._encode(batch.next_obs)
-            (next_q,) = cohort.forward(next_obs, "actor_target")
-            (selector,) = cohort.forward(next_obs, "actor") if lead.double else (next_q,)
+            (next_q,) = cohort.forward(batch.next_obs, "actor_target")
+            (selector,) = cohort.forward(batch.next_obs, "actor") if lead.double else (next_q,)
             gamma = cohort.setting("gamma")
             target = q_learning_target(
                 batch.reward, batch.terminated, next_q, selector, gamma, batch.next_mask
             )
-        (q,) = cohort.forward(lead._encode(batch.obs), "actor")
+        (q,) = cohort.forward(batch.obs, "actor")
         taken = q.gather(-1, batch.action[..., None]).squeeze(-1)
         if lead._has_own_criterion():
             loss = lead.criterion(taken.T, target.T)[None]
         else:
             loss = cohort.mean((taken - target).square())
         cohort.step("optimizer", loss)
-        if lead._overrides("soft_update"):
-            lead.soft_update()
-        else:
-            cohort.follow("actor_target", "actor", cohort.setting("tau"))
         return loss.detach()
+
+    @classmethod
+    def _update(cls, cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]
+        loss = cls._descend(cohort, batch.encoded(cohort.lead._encode))
+        cohort.follow("actor_target", "actor", cohort.setting("tau"))
+        return loss
 
     def _switches(self) -> Hashable:
         return super()._switches(), self.double
@@ -145,20 +147,36 @@ class DQN(RLAlgorithm):
 
     # One agent.
 
-    def get_action(self, obs: Any, epsilon: float = 0.0, action_mask: Any = None) -> np.ndarray:
+    def get_action(
+        self, obs: Any, epsilon: float = 0.0, action_mask: Any = None, *args: Any, **kwargs: Any
+    ) -> np.ndarray:
         """Each observation's best legal action, or with probability `epsilon` any legal one."""
+        self._warn_unused(args, kwargs)
         with torch.no_grad():
             action = self._act(*self._alone(obs, action_mask), epsilon)
         return to_space(self.action_space, action[0])
 
     def learn(self, experiences: Any) -> float:
         """One update on a batch from `ReplayBuffer.sample`. Returns the loss."""
-        batch, cohort = (
-            ReplayBatch.of_one(experiences, self._codec, self.action_space),
-            self._cohort(),
-        )
+        batch = ReplayBatch.of_one(experiences, self._codec, self.action_space)
+        cohort = self._cohort()
         cohort.use_rows([batch.reward.shape[1]])
-        return self._update(cohort, batch).item()
+        if not (self._overrides("update") or self._overrides("soft_update")):
+            return self._update(cohort, batch).item()
+        batch = batch.encoded(self._encode)
+        own = self._overrides("update")
+        loss = self.update(*batch.columns()) if own else self._descend(cohort, batch)
+        self.soft_update()
+        return float(loss.detach() if isinstance(loss, Tensor) else loss)
+
+    def update(
+        self, obs: Any, actions: Tensor, rewards: Tensor, next_obs: Any, dones: Tensor
+    ) -> Tensor:
+        """`learn`'s gradient step, on preprocessed observations and actions counted from zero."""
+        cohort = self._cohort()
+        cohort.use_rows([len(rewards)])
+        batch = ReplayBatch.from_columns(obs, actions, rewards, next_obs, dones)
+        return self._descend(cohort, batch)[0]
 
     def soft_update(self) -> None:
         """Move the target network a fraction `tau` towards the online one."""

@@ -21,9 +21,9 @@ from agilerl.losses._policy import approximate_kl, clipped_policy_loss, standard
 from agilerl.networks.actors import StochasticActor
 from agilerl.networks.base import EvolvableNetwork
 from agilerl.networks.value_networks import ValueNetwork
-from agilerl.spaces._actions import check_action_space, to_env, to_space
+from agilerl.spaces._actions import check_action_space, from_space, to_env, to_space
 from agilerl.spaces._distributions import Distribution, distribution
-from agilerl.spaces._observations import map_tree
+from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.typing import BPTTSequenceType, refuse_recurrence
 
 __all__ = ["PPO"]
@@ -199,10 +199,13 @@ class PPO(RLAlgorithm):
     @classmethod
     def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """One step. Returns the loss [member], and the entropy and log ratio [member, row]."""
-        policy, value = cls._assess(cohort, batch["obs"], batch.get("mask"))
+        if cohort.lead._overrides("evaluate_actions"):
+            log_prob, entropy, value = cohort.lead._own_evaluation(batch)
+        else:
+            policy, value = cls._assess(cohort, batch["obs"], batch.get("mask"))
+            log_prob, entropy = policy.log_prob(batch["action"]), policy.entropy()
         # A row that is not valid may hold anything, and must not overflow.
-        log_ratio = (policy.log_prob(batch["action"]) - batch["log_prob"]).clamp(max=20)
-        entropy = policy.entropy()
+        log_ratio = (log_prob - batch["log_prob"]).clamp(max=20)
         rows = (
             clipped_policy_loss(log_ratio, batch["advantage"], cohort.setting("clip_coef"))
             + 0.5 * cohort.setting("vf_coef")[:, None] * (value - batch["return"]).square()
@@ -279,13 +282,14 @@ class PPO(RLAlgorithm):
         )
 
     def get_action(
-        self, obs: Any, action_mask: Any = None, hidden_state: Any = None
+        self, obs: Any, action_mask: Any = None, hidden_state: Any = None, *args: Any, **kwargs: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """A sampled action for each observation, its log-probability, the entropy and the value.
 
         In training mode a Box action is the sample itself, to be stored. Otherwise it is in bounds.
         """
         refuse_recurrence(hidden_state=hidden_state)
+        self._warn_unused(args, kwargs)
         with torch.no_grad():
             policy, value = self._assess(*self._alone(obs, action_mask))
         sample = policy.sample()
@@ -294,6 +298,29 @@ class PPO(RLAlgorithm):
             action = self._for_env(action)
         log_prob, entropy = policy.log_prob(sample), policy.entropy()
         return action, *(t[0].float().cpu().numpy() for t in (log_prob, entropy, value))  # type: ignore[return-value]
+
+    def evaluate_actions(
+        self, obs: Any, actions: Any, hidden_state: Any = None, action_mask: Any = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The actions' log-probabilities, the entropy and the value, with gradients."""
+        refuse_recurrence(hidden_state=hidden_state)
+        cohort, obs, mask = self._alone(obs, action_mask, Cohort([self], "modules"))
+        policy, value = self._assess(cohort, obs, mask)
+        action = from_space(self.action_space, as_tensor(actions, cohort.device), *value.shape)
+        return policy.log_prob(action)[0], policy.entropy()[0], value[0]
+
+    def _own_evaluation(self, batch: dict[str, Any]) -> list[Tensor]:
+        results = self.evaluate_actions(
+            obs=map_tree(lambda t: t[0], batch["obs"]),
+            actions=as_tensor(to_space(self.action_space, batch["action"][0]), self.torch_device),
+            **({"action_mask": batch["mask"][0]} if "mask" in batch else {}),
+        )
+        return [result.reshape(1, -1) for result in results]
+
+    def _backend(self) -> tuple[str, str | None]:
+        if self._overrides("evaluate_actions"):  # its gradients go to the modules themselves
+            return "modules", "evaluate_actions() is overridden"
+        return super()._backend()
 
     def learn(
         self,

@@ -25,11 +25,15 @@ class Cohort(Generic[M]):
     def __init__(self, members: Sequence[M], backend: str) -> None:
         self.members = list(members)
         self.device = members[0].torch_device
-        self.backend: Backend = _backend_class(backend)(self.members)
+        self.rebuild(backend)
         self._settings: dict[str, tuple[list[float], Tensor]] = {}
         self._known_rows: dict[tuple[int, ...], Rows] = {}
-        self._trees: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
         self.rows = Rows([0] * len(members), self.device)
+
+    def rebuild(self, backend: str) -> None:
+        """Take up the members' networks and optimizers as they are now."""
+        self.backend: Backend = _backend_class(backend)(self.members)
+        self._trees: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
 
     def __len__(self) -> int:
         return len(self.members)

@@ -1,6 +1,7 @@
 """Replayed transitions, in the form that an update takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from gymnasium import spaces
@@ -24,6 +25,22 @@ class ReplayBatch:
     next_obs: Any
     terminated: Tensor
     next_mask: Tensor | None
+
+    def encoded(self, encode: Callable[[Any], Any]) -> Self:
+        return replace(self, obs=encode(self.obs), next_obs=encode(self.next_obs))
+
+    def columns(self) -> tuple[Any, ...]:
+        """A cohort of one's batch, as the arguments of AgileRL's `update`."""
+        obs, next_obs = map_tree(lambda t: t[0], (self.obs, self.next_obs))
+        return obs, self.action.T.float(), self.reward.T, next_obs, self.terminated.T.float()
+
+    @classmethod
+    def from_columns(
+        cls, obs: Any, action: Tensor, reward: Tensor, next_obs: Any, done: Tensor
+    ) -> Self:
+        obs, next_obs = map_tree(lambda t: t[None], (obs, next_obs))
+        action, reward, done = (column.reshape(1, -1) for column in (action, reward, done))
+        return cls(obs, action.long(), reward, next_obs, done != 0, None)
 
     @classmethod
     def of_cohort(

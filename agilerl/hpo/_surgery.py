@@ -96,3 +96,19 @@ def _carry_state(
                 name: origin.carry(value) if getattr(value, "ndim", 0) else value
                 for name, value in copy.deepcopy(states[kin]).items()
             }
+        elif states.get(kin):
+            optimizer.state[parameter] = _first_state(parameter, states[kin])
+
+
+def _first_state(parameter: Tensor, kin: dict[str, Any]) -> dict[str, Any]:
+    """A new layer shares the step count, so it has no bias correction to soften its first steps.
+
+    A second moment of the usual size does that instead.
+    """
+    state = {
+        name: torch.zeros_like(parameter) if getattr(value, "ndim", 0) else copy.deepcopy(value)
+        for name, value in kin.items()
+    }
+    if "exp_avg_sq" in state:
+        state["exp_avg_sq"] += kin["exp_avg_sq"].mean()
+    return state

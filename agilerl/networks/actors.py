@@ -81,6 +81,19 @@ class StochasticActor(EvolvableNetwork):
         self._last_mask: Tensor | None = None
         self._last_scaled = False
 
+    @property
+    def action_low(self) -> Tensor | None:
+        return self._bound("low")
+
+    @property
+    def action_high(self) -> Tensor | None:
+        return self._bound("high")
+
+    def _bound(self, side: str) -> Tensor | None:
+        if self.log_std is None:
+            return None
+        return as_tensor(getattr(self.action_space, side)).to(self.log_std)
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"last_outputs": None, "_last_mask": None}
 

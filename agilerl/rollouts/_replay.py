@@ -1,6 +1,7 @@
 """Between a cohort and a replay buffer, whose own `add` and `sample` a subclass may override."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,9 @@ def remember(
 def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:  # [member]
     """One update for each member that is due, on a batch of its own. Returns the losses."""
     lead = cohort.lead
-    if lead._overrides("learn") or not is_library_method(memory, "sample"):
-        (member,) = cohort.members
-        loss = member.learn(memory.sample(member.batch_size))
-        return as_tensor([float(loss) if np.ndim(loss) == 0 and loss is not None else np.nan])
+    if len(cohort) == 1 and (lead._why_alone() or not is_library_method(memory, "sample")):
+        loss = lead.learn(memory.sample(lead.batch_size))
+        return as_tensor([float(loss) if isinstance(loss, Real) else np.nan], cohort.device)
     counts = [m.batch_size * is_due for m, is_due in zip(cohort.members, due, strict=True)]
     index = np.zeros((len(counts), max(counts)), np.int64)
     for rows, count in zip(index, counts, strict=True):

@@ -85,6 +85,7 @@ class OffPolicyTrainer(Trainer):
                 for number in range(max(owed)):
                     losses += replay(self.memory, cohort, [number < count for count in owed])
                 updates += owed
+                group.refresh()
                 progress((t + 1) / length)
         work.counters["env_steps"] += length * live.size
         return [

@@ -42,6 +42,7 @@ class OnPolicyTrainer(Trainer):
                 for name, values in self._round(cohort, lanes, due).items():
                     for log, value, length in zip(logs, values, due, strict=True):
                         log[name] += [value] if length else []
+                group.refresh()
                 progress((number + 1) / max(rounds))
         for own, log, scores in zip(trained, logs, lanes.scores, strict=True):
             own.scores = scores

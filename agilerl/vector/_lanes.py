@@ -38,7 +38,7 @@ class Lanes(ABC):
         step = self._step(actions, live)
         self.returns += step.reward
         for member, env in zip(*np.nonzero(step.terminated | step.truncated), strict=True):
-            self.scores[member].append(float(self.returns[member, env]))
+            self.scores[member].append(self.returns[member, env])
             self.returns[member, env] = 0
         return step
 

@@ -198,7 +198,7 @@ def test_growth_keeps_outputs_targets_and_moments(subject, method, activation):
         kept = after[name][tuple(slice(size) for size in before[name].shape)]
         assert torch.equal(kept, before[name]), name
     subject.practise(agent)
-    assert {int(state["step"]) for state in agent.optimizer.state.values()} <= {3, 6}
+    assert {int(state["step"]) for state in agent.optimizer.state.values()} == {6}
 
 
 @pytest.mark.filterwarnings("ignore:PPO's activations")

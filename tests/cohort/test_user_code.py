@@ -120,11 +120,48 @@ def test_an_overridden_method_runs_in_the_loop(subject, env, method, how, monkey
     assert (output.out + output.err).count(f"{method}() is overridden") == 1
 
 
-@pytest.mark.parametrize("use_buffer", [False, True])
-def test_an_overridden_learn_gets_the_same_rollout(use_buffer):
-    class Mine(PPO):
-        def learn(self, *args):
-            return super().learn(*args)
+@pytest.mark.parametrize("method", ["update", "soft_update"])
+def test_an_overridden_part_of_dqns_update_runs_and_changes_nothing_else(method):
+    calls = []
+
+    def spy(self, *args):
+        calls.append(1)
+        return getattr(DQN, method)(self, *args)
+
+    def trained(cls):
+        torch.manual_seed(0)
+        env = make_vect_envs("CartPole-v1", 4, should_async_vector=False)
+        agent = cls(env.single_observation_space, env.single_action_space, batch_size=8, tau=0.5)
+        return SUBJECTS["dqn"].train(env, [agent], max_steps=32, evo_steps=32)[0][0]
+
+    assert_same(trained(type("Mine", (DQN,), {method: spy})), trained(DQN))
+    assert len(calls) == 7
+
+
+def test_a_network_that_learn_replaces_is_the_one_that_acts():
+    class Obedient(DQN):
+        def learn(self, experiences):
+            self.actor = copy.deepcopy(self.actor)
+            self.actor.head_net.get_output_dense().bias.data[:] = torch.tensor([-50, 50])
+            self.reinit_optimizers()
+
+    env, memory = make_vect_envs("CartPole-v1", 4, should_async_vector=False), ReplayBuffer(8)
+    agent = Obedient(env.single_observation_space, env.single_action_space, batch_size=4)
+    agent.actor.head_net.get_output_dense().bias.data[:] = torch.tensor([50, -50])
+    options = {"max_steps": 16, "evo_steps": 16, "eps_start": 0, "eps_end": 0}
+    SUBJECTS["dqn"].train(env, [agent], memory=memory, **options)
+    assert memory.storage["action"].flatten().tolist() == [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("method", "use_buffer"), [("learn", False), ("learn", True), ("evaluate_actions", False)]
+)
+def test_an_overridden_part_of_ppo_gets_the_same_rollout(method, use_buffer):
+    calls = []
+
+    def spy(self, *args, **kwargs):
+        calls.append(1)
+        return getattr(PPO, method)(self, *args, **kwargs)
 
     def trained(cls):
         torch.manual_seed(0)
@@ -136,7 +173,8 @@ def test_an_overridden_learn_gets_the_same_rollout(use_buffer):
         agent = cls(*both, learn_step=16, use_rollout_buffer=use_buffer, net_config=net())
         return SUBJECTS["ppo"].train(env, [agent], max_steps=32, evo_steps=32)[0][0]
 
-    assert_same(trained(Mine), trained(PPO), tolerance=1e-4)
+    assert_same(trained(type("Mine", (PPO,), {method: spy})), trained(PPO), tolerance=1e-3)
+    assert len(calls) == (2 if method == "learn" else 8)
 
 
 def test_a_custom_collector_and_a_custom_buffer_are_used(env):

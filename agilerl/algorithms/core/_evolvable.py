@@ -24,6 +24,7 @@ from agilerl.cohort._stackable import check_backend, choose_backend, fingerprint
 from agilerl.errors import SettingError
 from agilerl.modules.base import EvolvableModule
 from agilerl.modules.dummy import DummyEvolvable
+from agilerl.spaces._observations import map_tree
 from agilerl.storage._archive import StrPath
 
 Device = str | torch.device
@@ -72,7 +73,8 @@ class EvolvableAlgorithm:
         self.training = True
         self.backend = "auto"
         self._parent: int | None = None  # the index of the agent that selection cloned it from
-        self._solo: tuple[Cohort[Self], list[Any]] | None = None
+        self._solo: Cohort[Self] | None = None
+        self._marks: Any = None  # what `_solo` was built for
         self._device = torch.empty(0, device=self.device).device  # with its index
 
     @property
@@ -107,6 +109,12 @@ class EvolvableAlgorithm:
         """The networks, and unless `networks_only` the optimizers, by attribute name."""
         return self._networks() if networks_only else {**self._networks(), **self._optimizers()}
 
+    def get_lr_names(self) -> list[str]:
+        return ["lr"]
+
+    def to_device(self, *experiences: Any) -> tuple[Any, ...]:
+        return map_tree(lambda part: part.to(self.device), experiences)
+
     def set_training_mode(self, training: bool) -> None:
         self.training = training
 
@@ -131,7 +139,7 @@ class EvolvableAlgorithm:
 
     def clean_up(self) -> None:
         """Free the networks and optimizers. The agent cannot be used afterwards."""
-        self._solo = None
+        self._solo = self._marks = None
         for name in self.evolvable_attributes():
             delattr(self, name)
 
@@ -154,7 +162,7 @@ class EvolvableAlgorithm:
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_solo": None}
+        return vars(self) | {"_solo": None, "_marks": None}
 
     def save_checkpoint(self, path: StrPath) -> None:
         """Write the agent to one file, which replaces an older one whole or not at all."""
@@ -186,11 +194,19 @@ class EvolvableAlgorithm:
 
     def _cohort(self) -> Cohort[Self]:
         """This agent as a cohort of one, which is rebuilt only when its networks have changed."""
-        if self._solo is None or self._solo[1] != fingerprint(self):
+        if self._solo is None:
             # Through a proxy, so that dropping the agent frees it at once.
-            cohort = Cohort([weakref.proxy(self)], choose_backend(self)[0])
-            self._solo = cohort, fingerprint(self)
-        return self._solo[0]
+            self._solo = Cohort([weakref.proxy(self)], self._backend()[0])
+        elif self._marks != (len(vars(self)), fingerprint(self)):
+            self._solo.rebuild(self._backend()[0])
+        else:
+            return self._solo
+        self._marks = len(vars(self)), fingerprint(self)
+        return self._solo
+
+    def _backend(self) -> tuple[str, str | None]:
+        """The back end that runs this agent, and why if it cannot stack."""
+        return choose_backend(self)
 
     def _overrides(self, method: str) -> bool:
         return not is_library_method(self, method)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._cohort import Cohort, layout
-from agilerl.cohort._stackable import choose_backend
 
 
 @dataclass
@@ -14,6 +13,11 @@ class Group:
     cohort: Cohort
     reason: str | None  # why its member cannot stack with others
 
+    def refresh(self) -> None:
+        """A member's own code may have replaced a network or its optimizer's state."""
+        if self.reason is not None:
+            self.cohort.lead._cohort()
+
 
 def form_groups(
     population: Sequence[RLAlgorithm], take_turns: bool = False, reason: str | None = None
@@ -21,7 +25,7 @@ def form_groups(
     """As few cohorts as the members allow. With `take_turns` or a `reason`, one for each."""
     plans: dict[object, tuple[list[int], str, str | None]] = {}
     for slot, agent in enumerate(population):
-        backend, obstacle = choose_backend(agent)
+        backend, obstacle = agent._backend()
         why = reason or agent._why_alone() or obstacle
         alone = take_turns or why is not None
         key = slot if alone else (type(agent), backend, agent._switches(), layout(agent))

@@ -1,5 +1,6 @@
 """What every single-agent algorithm shares."""
 
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
 
@@ -130,12 +131,20 @@ class RLAlgorithm(EvolvableAlgorithm):
             return map_tree(lambda t: t[None], own)
         return self._codec.encode(raw)
 
-    def _alone(self, obs: Any, action_mask: Any) -> tuple[Cohort[Self], Any, Tensor | None]:
+    def _alone(
+        self, obs: Any, action_mask: Any, cohort: Cohort[Self] | None = None
+    ) -> tuple[Cohort[Self], Any, Tensor | None]:
         """A script's observations and masks, as a batch for this agent's cohort of one."""
-        rows, cohort = self._codec.rows(obs), self._cohort()
+        rows, cohort = self._codec.rows(obs), cohort or self._cohort()
         mask = mask_rows(self.action_space, action_mask, self.torch_device)
         cohort.use_rows([len(first_leaf(rows))])
         return cohort, map_tree(lambda t: t[None], rows), None if mask is None else mask[None]
+
+    def _warn_unused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """AgileRL's `get_action` takes any further arguments, and scripts pass them."""
+        if args or kwargs:
+            unused = ", ".join([*map(repr, args), *kwargs])
+            warnings.warn(f"{self.algo}.get_action does not use: {unused}.", stacklevel=3)
 
     def _for_env(self, action: np.ndarray) -> np.ndarray:
         """An action as `get_action` gives it in training, as the environment must get it."""

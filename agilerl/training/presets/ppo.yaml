@@ -10,6 +10,7 @@ algorithm:
   ent_coef: 0.01
   vf_coef: 0.5
   max_grad_norm: 0.5
+  share_encoders: false
 environment:
   num_envs: 16
 network:
@@ -24,7 +25,7 @@ mutation:
   rl_hp_selection:
     lr: {min: 1e-4, max: 1e-2}
     batch_size: {min: 32, max: 512}
-    learn_step: {min: 256, max: 4096}
+    ent_coef: {min: 1e-4, max: 0.1}
   mutation_sd: 0.1
   mutate_elite: false
 training:
