@@ -1,5 +1,6 @@
 """What a cohort needs from an agent, and the optimizer that an agent carries."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -25,6 +26,10 @@ class Member(Protocol):
 
 class Adam(torch.optim.Adam):
     """Torch's Adam. A cohort moves its state into the arena and takes its steps for it."""
+
+    # Torch's own is wrapped to hide it from the compiler, and the wrapper imports the compiler:
+    # 1.5 s and 80 MB that nothing here uses.
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
 
     @property
     def optimizer(self) -> "Adam":

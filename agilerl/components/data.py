@@ -1,28 +1,13 @@
 """A step of experience, in the form that scripts hand to a replay buffer."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import torch
-from tensordict import TensorDict, TensorDictBase, tensorclass
+from tensordict import tensorclass
 
+from agilerl.components._tensordict import to_tensordict
 from agilerl.spaces._observations import as_tensor
 
 __all__ = ["Transition", "to_tensordict"]
-
-
-def to_tensordict(data: Any, dtype: torch.dtype = torch.float32) -> Any:
-    """A Dict or Tuple observation as a TensorDict. Tuples get the keys `tuple_obs_<i>`.
-
-    Floating-point entries become `dtype`; integer ones, such as images, keep their type.
-    """
-    if isinstance(data, tuple):
-        data = {f"tuple_obs_{i}": part for i, part in enumerate(data)}
-    if isinstance(data, (Mapping, TensorDictBase)):
-        parts = {key: to_tensordict(part, dtype) for key, part in data.items()}
-        return TensorDict(parts, batch_size=getattr(data, "batch_size", None))
-    tensor = as_tensor(data)
-    return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
 @tensorclass

@@ -1,14 +1,14 @@
 """A ring of the latest transitions."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase, is_tensorclass
 from torch import Tensor
 
+from agilerl.components._tensordict import TensorDict, named_parts, tensor_dict
 from agilerl.errors import SettingError
 from agilerl.spaces._observations import as_tensor, take_rows
 
@@ -21,10 +21,8 @@ _OPTIONAL: dict[tuple[str, ...], int] = {("truncated",): 0, ("next_action_mask",
 
 
 def flatten(data: Any, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Tensor]]:
-    if isinstance(data, tuple):
-        data = {f"tuple_obs_{i}": part for i, part in enumerate(data)}
-    if isinstance(data, (Mapping, TensorDictBase)) or is_tensorclass(data):
-        for name, part in data.items():
+    if (parts := named_parts(data)) is not None:
+        for name, part in parts:
             yield from flatten(part, (*key, name))
     elif isinstance(data, (Tensor, np.ndarray, list)):
         yield key, as_tensor(data)
@@ -77,7 +75,7 @@ class ReplayBuffer:
     @property
     def storage(self) -> TensorDict | None:
         """All `max_size` rows, of which the first `len(self)` are filled."""
-        return TensorDict(nest(self._fields), batch_size=[self.max_size]) if self._fields else None
+        return tensor_dict(nest(self._fields), batch_size=[self.max_size]) if self._fields else None
 
     def add(self, data: Any) -> None:
         """Add a Transition, TensorDict or dict whose first axis runs over rows."""
@@ -91,7 +89,7 @@ class ReplayBuffer:
         batch = self._gather(index)
         if return_idx:
             batch["idxs"] = as_tensor(index, torch.device(self.device))
-        return TensorDict(batch, batch_size=[len(index)], device=self.device)
+        return tensor_dict(batch, batch_size=[len(index)], device=self.device)
 
     def clear(self) -> None:
         self._cleared_at, self._fields = self.counter, {}

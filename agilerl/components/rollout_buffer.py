@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
-from tensordict import TensorDict
 from torch import Tensor
 
 from agilerl.components._rollout import Rollout
-from agilerl.components.data import to_tensordict
+from agilerl.components._tensordict import TensorDict, tensor_dict, to_tensordict
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import from_space, mask_array
 from agilerl.spaces._observations import ObservationCodec, as_tensor, map_tree
@@ -71,7 +70,7 @@ class RolloutBuffer:
                 **{name: torch.zeros(shape) for name in _NUMBERS},
                 **{name: torch.zeros(shape, dtype=torch.bool) for name in _FLAGS},
             }
-            self._buffer = TensorDict(fields, batch_size=shape)
+            self._buffer = tensor_dict(fields, batch_size=shape)
         return self._buffer
 
     @property

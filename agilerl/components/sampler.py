@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tensordict import TensorDict
-
+from agilerl.components._tensordict import TensorDict
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
 

@@ -11,7 +11,7 @@ from agilerl import work
 from agilerl.algorithms.core._acting import legal, observed, own_action
 from agilerl.cohort._cohort import Cohort
 from agilerl.components._rollout import Rollout, Steps
-from agilerl.components.data import to_tensordict
+from agilerl.components._tensordict import to_tensordict
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.spaces._actions import from_space, to_space
 from agilerl.spaces._observations import as_tensor, map_tree

@@ -5,13 +5,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from tensordict import TensorDict
 from torch import Tensor
 
 from agilerl.algorithms.core._acting import observed
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._stackable import is_library_method
 from agilerl.components._batches import ReplayBatch
+from agilerl.components._tensordict import tensor_dict
 from agilerl.components.replay_buffer import ReplayBuffer, flatten, nest
 from agilerl.spaces._observations import as_tensor
 from agilerl.vector._lanes import Step
@@ -36,7 +36,7 @@ def remember(
     if is_library_method(memory, "add"):
         memory._add(fields)
     elif valid.any():
-        memory.add(TensorDict(nest(fields), batch_size=[int(valid.sum())]))
+        memory.add(tensor_dict(nest(fields), batch_size=[int(valid.sum())]))
 
 
 def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:  # [member]

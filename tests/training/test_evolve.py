@@ -171,7 +171,7 @@ def test_a_run_starts_from_a_checkpoint_and_resumes_without_it():
 
     assert (result.steps, result.best.gamma, result.best.lr) == (128, 0.5, 1e-12)
     torch.testing.assert_close(result.best.actor.state_dict(), founder.best.actor.state_dict())
-    with pytest.raises(SettingError, match="holds a PPO agent, not a DQN"):
+    with pytest.raises(CheckpointError, match="holds a PPO agent, not a DQN"):
         evolve("dqn", checkpoint=checkpoint)
     with pytest.raises(SettingError, match="gamma"):
         evolve(checkpoint=checkpoint, gamma=7)

@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import weakref
 
 import gymnasium as gym
@@ -215,3 +217,16 @@ def test_init_hp_keeps_a_scripts_own_keys_and_points_out_a_near_miss(env, recwar
     assert [str(w.message) for w in recwarn] == [
         "PPO does not read 'BATCH_SIZ'. Did you mean 'BATCH_SIZE'?"
     ]
+
+
+def test_the_built_in_loops_import_neither_tensordict_nor_torchs_compiler(tmp_path):
+    script = """
+import sys, agilerl
+for name in "ppo", "dqn":
+    agilerl.evolve(name, "CartPole-v1", population=2, steps=1000, verbose=False)
+print({"tensordict", "torch._dynamo"} & set(sys.modules))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.stdout == "set()\n", run.stderr
