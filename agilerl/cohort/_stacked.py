@@ -100,7 +100,7 @@ class StackedBackend(ABC):
         self.arena.grads[:, self.arena.moments[optimizer].columns].zero_()
         for parameter, grad in self._front_grads.items():
             parameter.grad = grad
-        loss.backward(torch.ones_like(loss))
+        loss.sum().backward()
         self._adam(optimizer, rows, lr, max_norm)
 
     def follow(self, target: str, source: str, tau: Tensor) -> None:
