@@ -1,0 +1,15 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+TUTORIALS = Path(__file__).parent.parent / "tutorials"
+#: The return that each must reach. Random play gets about 22 on CartPole, and -45 on the grid.
+RETURNS = {"classic_loop": 200, "hand_written_loop": 80, "own_environment": -8}
+
+
+@pytest.mark.parametrize("script", sorted(TUTORIALS.glob("*.py")), ids=lambda path: path.stem)
+def test_a_tutorial_runs_and_learns(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) >= RETURNS[script.stem]
