@@ -15,7 +15,9 @@ ROOT = Path(__file__).parent.parent
 
 def run(*command, cwd):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -32,8 +34,12 @@ def test_a_fresh_install_runs_the_main_job(source, tmp_path):
     run(scripts / "pip", "install", "-c", ROOT / "constraints.txt", requirement, cwd=tmp_path)
     shutil.rmtree(clone)
 
-    arguments = "train ppo --env-id CartPole-v1 --population 4 --total-timesteps 30000 --seed 0 --json"
-    summary = json.loads(run(scripts / "agilerl", *arguments.split(), cwd=tmp_path).splitlines()[-1])
+    arguments = (
+        "train ppo --env-id CartPole-v1 --population 4 --total-timesteps 30000 --seed 0 --json"
+    )
+    summary = json.loads(
+        run(scripts / "agilerl", *arguments.split(), cwd=tmp_path).splitlines()[-1]
+    )
     assert summary["steps"] >= 30_000
     assert summary["best_fitness"] > 150
     shutil.rmtree(scripts.parent)

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from agilerl.algorithms.core._acting import acting
 from agilerl.algorithms.core._settings import COUNT, FRACTION, POSITIVE, RATE, network_settings
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
@@ -152,7 +153,7 @@ class DQN(RLAlgorithm):
     ) -> np.ndarray:
         """Each observation's best legal action, or with probability `epsilon` any legal one."""
         self._warn_unused(args, kwargs)
-        with torch.no_grad():
+        with acting():
             action = self._act(*self._alone(obs, action_mask), epsilon)
         return to_space(self.action_space, action[0])
 

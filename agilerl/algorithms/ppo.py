@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from agilerl.algorithms.core import _settings as domain
+from agilerl.algorithms.core._acting import acting
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
@@ -141,6 +142,9 @@ class PPO(RLAlgorithm):
         self.bptt_sequence_type = BPTTSequenceType(bptt_sequence_type)
         self.rollout_buffer_config = dict(rollout_buffer_config or {})
         self._rollout_buffer: RolloutBuffer | None = None
+        # While the built-in loop calls an overridden `learn`: the `valid` flags and the masks, for
+        # which AgileRL's tuple has no place.
+        self._extras: tuple[Any, Any] = None, None
         if rollout_buffer_config:
             self.create_rollout_buffer()
 
@@ -171,9 +175,7 @@ class PPO(RLAlgorithm):
                 encoder_name="shared_encoder" if share else "critic_encoder",
                 **settings,
             )
-        networks = self.actor, self.critic
-        self.share_encoders = share and all(isinstance(net, EvolvableNetwork) for net in networks)
-        self.share_encoders = self.share_encoders and len({net.latent_dim for net in networks}) == 1
+        self.share_encoders = share and _encoders_match(self.actor, self.critic)
         if self.share_encoders:
             self.critic.encoder = self.actor.encoder
 
@@ -250,6 +252,15 @@ class PPO(RLAlgorithm):
     def _switches(self) -> Hashable:
         return super()._switches(), self._squashes
 
+    def _has_own_buffer(self) -> bool:
+        replaced = (
+            self._rollout_buffer is not None and type(self._rollout_buffer) is not RolloutBuffer
+        )
+        return self.use_rollout_buffer and (replaced or bool(self.rollout_buffer_config))
+
+    def _why_alone(self) -> str | None:
+        return "it has its own rollout buffer" if self._has_own_buffer() else super()._why_alone()
+
     def _for_env(self, action: np.ndarray) -> np.ndarray:
         return to_env(self.action_space, action, self._squashes)
 
@@ -274,7 +285,8 @@ class PPO(RLAlgorithm):
     def create_rollout_buffer(self) -> None:
         """Replace `rollout_buffer` with an empty one."""
         options = {"capacity": -(-self.learn_step // self.num_envs), "device": self.device}
-        self.rollout_buffer = RolloutBuffer(
+        kind = RolloutBuffer if self._rollout_buffer is None else type(self._rollout_buffer)
+        self.rollout_buffer = kind(
             observation_space=self.observation_space,
             action_space=self.action_space,
             num_envs=self.num_envs,
@@ -290,14 +302,15 @@ class PPO(RLAlgorithm):
         """
         refuse_recurrence(hidden_state=hidden_state)
         self._warn_unused(args, kwargs)
-        with torch.no_grad():
+        with acting():
             policy, value = self._assess(*self._alone(obs, action_mask))
-        sample = policy.sample()
+            sample = policy.sample()
+            log_prob, entropy = policy.log_prob(sample), policy.entropy()
         action = to_space(self.action_space, sample[0])
         if not self.training and isinstance(self.action_space, spaces.Box):
             action = self._for_env(action)
-        log_prob, entropy = policy.log_prob(sample), policy.entropy()
-        return action, *(t[0].float().cpu().numpy() for t in (log_prob, entropy, value))  # type: ignore[return-value]
+        arrays = [t[0].float().cpu().numpy() for t in (log_prob, entropy, value)]
+        return action, arrays[0], arrays[1], arrays[2]
 
     def evaluate_actions(
         self, obs: Any, actions: Any, hidden_state: Any = None, action_mask: Any = None
@@ -348,15 +361,15 @@ class PPO(RLAlgorithm):
                     self._codec,
                     self.action_space,
                     lambda obs: self._assess(*self._alone(obs, None))[1],
-                    valid=valid,
+                    valid=self._extras[0] if valid is None else valid,
                     truncated=truncated,
-                    action_masks=action_masks,
+                    action_masks=self._extras[1] if action_masks is None else action_masks,
                 )
             return self._learn_from(cohort, rollout)["loss"].item()
-        if self.rollout_buffer is None or not (valid is truncated is action_masks is None):
-            raise SettingError(
-                "learn() needs experiences, or an agent with use_rollout_buffer=True."
-            )
+        if self.rollout_buffer is None:
+            raise SettingError("learn() needs experiences, unless use_rollout_buffer is true.")
+        if any(keyword is not None for keyword in (valid, truncated, action_masks)):
+            raise SettingError("With a rollout buffer, give its add() the flags and masks.")
         rows = map_tree(lambda t: t.to(self.torch_device), self.rollout_buffer._rows())
         return self._learn(cohort, rows, [rows["valid"].shape[1]])["loss"].item()
 
@@ -376,3 +389,9 @@ class PPO(RLAlgorithm):
         if not vectorized and getattr(env, "num_envs", 1) > 1:
             raise SettingError(f"vectorized is False, but env has {env.num_envs} environments.")
         return self._test(env, swap_channels, max_steps, loop, callback)
+
+
+def _encoders_match(*networks: nn.Module) -> bool:
+    encoders = [network.encoder for network in networks if isinstance(network, EvolvableNetwork)]
+    shapes = {tuple(p.shape for p in encoder.parameters()) for encoder in encoders}
+    return len(encoders) == len(networks) and len(shapes) == 1

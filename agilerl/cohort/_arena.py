@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils import dlpack
 
 from agilerl.cohort._member import Member, float_tensors, trained_by
 
@@ -99,4 +100,4 @@ def _adopt(row: Tensor, offset: int, shape: torch.Size, contents: Tensor | None)
     view = row[offset : offset + shape.numel()].view(shape)
     if contents is not None:
         view.copy_(contents.detach())
-    return view if view.is_meta else torch.from_dlpack(view)
+    return view if view.is_meta else dlpack.from_dlpack(dlpack.to_dlpack(view))

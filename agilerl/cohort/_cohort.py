@@ -32,7 +32,8 @@ class Cohort(Generic[M]):
 
     def rebuild(self, backend: str) -> None:
         """Take up the members' networks and optimizers as they are now."""
-        self.backend: Backend = _backend_class(backend)(self.members)
+        with torch.inference_mode(False):
+            self.backend: Backend = _backend_class(backend)(self.members)
         self._trees: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
 
     def __len__(self) -> int:
@@ -100,11 +101,12 @@ class Cohort(Generic[M]):
 def layout(member: Member) -> Hashable:
     """Stackable members with equal layouts can share an arena, whatever their sizes."""
     networks = member._networks()
+    graphs = [read_graph([network]) for network in networks.values()]
     groups = {name: o.param_groups[0] for name, o in member._optimizers().items()}
     return (
         member.torch_device,
         tuple(_by_encoder(member, tuple(networks))),
-        tuple(read_graph([network]).front is None for network in networks.values()),
+        tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs),
         tuple((name, tuple(group["betas"]), group["eps"]) for name, group in groups.items()),
     )
 

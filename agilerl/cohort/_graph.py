@@ -62,6 +62,17 @@ class Graph:
     layers: list[Dense]
     outputs: list[int]  # each network's last layer
 
+    def checked(self) -> "Graph":
+        """The fused kernel trusts these sizes, so any misfit must be left for torch to report."""
+        for layer in self.layers:
+            width = (
+                self.layers[layer.source].outputs if layer.source >= 0 else self.layers[0].inputs
+            )
+            vectors = {tensor.shape for tensor in layer.tensors[1:] if tensor is not None}
+            if layer.weight.shape[1:] != (width,) or vectors != {(layer.outputs,)}:
+                raise NotDense("layer of the wrong size")
+        return self
+
     @property
     def output_widths(self) -> list[int]:
         return [self.layers[index].outputs for index in self.outputs]
@@ -76,7 +87,7 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
     first = networks[0]
     if not isinstance(first, EvolvableNetwork):
         layers = _read_chain(first, -1, 0)
-        return Graph(None, layers, [len(layers) - 1])
+        return Graph(None, layers, [len(layers) - 1]).checked()
     try:
         graph = Graph(None, _read_chain(first.encoder, -1, 0), [])
     except NotDense:
@@ -85,7 +96,7 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
     for network in networks:
         graph.layers += _read_chain(network.get_submodule("head_net"), latent, len(graph.layers))
         graph.outputs.append(len(graph.layers) - 1)
-    return graph
+    return graph.checked()
 
 
 def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]:
@@ -105,6 +116,8 @@ def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]
             last.activation = kind.__name__
         elif kind is not nn.Identity:
             raise NotDense(kind.__name__)
+    if not layers:
+        raise NotDense("block without a linear layer")
     return layers
 
 

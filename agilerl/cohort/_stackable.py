@@ -58,7 +58,7 @@ def _obstacle(member: Member) -> str | None:
         try:
             read_graph([network])
         except NotDense as error:
-            return f"{name} has a {error}, which is not a dense layer"
+            return f"{name} has a {error}, which does not stack"
     for target, source in targets.items():
         shapes = ([t.shape for t in float_tensors(networks[n])] for n in (target, source))
         if next(shapes) != next(shapes):

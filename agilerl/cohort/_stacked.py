@@ -82,6 +82,8 @@ class StackedBackend(ABC):
             if count:
                 with inference_behaviour(graph.front):
                     latent = graph.front(map_tree(lambda t, m=m, n=count: t[m, :n], x))
+                if latent.shape != (count, graph.layers[0].inputs):
+                    raise SettingError(f"A head does not fit its encoder's output, {latent.shape}.")
                 latents.append(F.pad(latent, (0, width - latent.shape[1], 0, batch - count)))
             else:
                 latents.append(self.arena.values.new_zeros(batch, width))

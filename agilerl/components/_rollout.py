@@ -15,13 +15,6 @@ from agilerl.spaces._actions import from_space, mask_array
 from agilerl.spaces._observations import ObservationCodec, as_tensor, map_tree
 
 
-class Steps(tuple):
-    """AgileRL's eight-part rollout, with what it has no place for as attributes."""
-
-    valid: Any = None
-    action_masks: Any = None
-
-
 @dataclass
 class Rollout:
     """Every tensor is [member, time, env, ...]. Rows past a member's length are not valid."""
@@ -102,8 +95,6 @@ class Rollout:
 
         if isinstance(obs, list):
             obs = map_tree(lambda *steps: torch.cat(steps), *(codec.rows(step) for step in obs))
-        valid = getattr(experiences, "valid", None) if valid is None else valid
-        masks = getattr(experiences, "action_masks", None) if action_masks is None else action_masks
         ended, value = stacked([*dones[1:], next_done]) != 0, stacked(values).float()
         cut = torch.zeros_like(ended) if truncated is None else stacked(truncated) != 0
         return cls(
@@ -111,8 +102,8 @@ class Rollout:
             obs=map_tree(lambda rows: rows.unflatten(0, shape), codec.rows(obs)),
             action=from_space(action_space, stacked(actions, -1), *shape),
             mask=None
-            if masks is None
-            else stacked([mask_array(action_space, m) for m in masks], -1),
+            if action_masks is None
+            else stacked([mask_array(action_space, m) for m in action_masks], -1),
             log_prob=stacked(log_probs).float(),
             value=value,
             next_value=torch.cat([value[:, 1:], last_value[:, None]], dim=1),

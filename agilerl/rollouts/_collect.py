@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from agilerl import work
-from agilerl.algorithms.core._acting import legal, observed, own_action
+from agilerl.algorithms.core._acting import acting, legal, observed, own_action
 from agilerl.cohort._cohort import Cohort
-from agilerl.components._rollout import Rollout, Steps
+from agilerl.components._rollout import Rollout
 from agilerl.components._tensordict import to_tensordict
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.spaces._actions import from_space, to_space
@@ -18,7 +18,7 @@ from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.vector._lanes import Lanes
 
 
-@torch.no_grad()
+@acting()
 def collect(
     cohort: Cohort,
     lanes: Lanes,
@@ -125,29 +125,29 @@ def fill_buffer(buffer: RolloutBuffer, rollout: Rollout, started: np.ndarray) ->
     buffer.compute_returns_and_advantages(rollout.next_value[0, -1], rollout.terminated[0, -1])
 
 
-def as_steps(rollout: Rollout, agent: Any, next_obs: Any) -> Steps:
-    """A cohort of one's rollout as AgileRL's tuple, with time limits' bootstraps in the rewards."""
+def learn_from_steps(agent: Any, rollout: Rollout, next_obs: Any) -> Any:
+    """Call an agent's own `learn` with AgileRL's tuple, time limits' bootstraps in the rewards."""
 
     def per_step(tensor: Tensor) -> list[np.ndarray]:
         return list(tensor[0].cpu().numpy())
 
     cut = rollout.truncated & ~rollout.terminated
     ended = per_step(rollout.terminated | rollout.truncated)
-    steps = Steps(
-        (
-            [
-                map_tree(lambda x, t=t: x[0, t].cpu().numpy(), rollout.obs)
-                for t in range(len(ended))
-            ],
-            list(to_space(agent.action_space, rollout.action[0])),
-            per_step(rollout.log_prob),
-            per_step(rollout.reward + torch.where(cut, agent.gamma * rollout.next_value, 0)),
-            [np.zeros_like(ended[0]), *ended[:-1]],
-            per_step(rollout.value),
-            map_tree(lambda x: x[0].cpu().numpy(), next_obs),
-            ended[-1],
-        )
+    experiences = (
+        [map_tree(lambda x, t=t: x[0, t].cpu().numpy(), rollout.obs) for t in range(len(ended))],
+        list(to_space(agent.action_space, rollout.action[0])),
+        per_step(rollout.log_prob),
+        per_step(rollout.reward + torch.where(cut, agent.gamma * rollout.next_value, 0)),
+        [np.zeros_like(ended[0]), *ended[:-1]],
+        per_step(rollout.value),
+        map_tree(lambda x: x[0].cpu().numpy(), next_obs),
+        ended[-1],
     )
-    steps.valid = per_step(rollout.valid)
-    steps.action_masks = None if rollout.mask is None else per_step(rollout.mask)
-    return steps
+    agent._extras = (
+        per_step(rollout.valid),
+        None if rollout.mask is None else per_step(rollout.mask),
+    )
+    try:
+        return agent.learn(experiences)
+    finally:
+        agent._extras = None, None

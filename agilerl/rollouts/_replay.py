@@ -36,7 +36,7 @@ def remember(
     if is_library_method(memory, "add"):
         memory._add(fields)
     elif valid.any():
-        memory.add(tensor_dict(nest(fields), batch_size=[int(valid.sum())]))
+        memory.add(tensor_dict(nest(fields), [int(valid.sum())], memory.device))
 
 
 def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:  # [member]
@@ -45,7 +45,10 @@ def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:
     if len(cohort) == 1 and (lead._why_alone() or not is_library_method(memory, "sample")):
         loss = lead.learn(memory.sample(lead.batch_size))
         return as_tensor([float(loss) if isinstance(loss, Real) else np.nan], cohort.device)
-    counts = [m.batch_size * is_due for m, is_due in zip(cohort.members, due, strict=True)]
+    counts = [
+        min(m.batch_size, len(memory)) * is_due
+        for m, is_due in zip(cohort.members, due, strict=True)
+    ]
     index = np.zeros((len(counts), max(counts)), np.int64)
     for rows, count in zip(index, counts, strict=True):
         if count:

@@ -25,7 +25,10 @@ class Distribution(Protocol):
 
 
 def masked(scores: Tensor, mask: Tensor | None) -> Tensor:
-    return scores if mask is None else torch.where(mask, scores, MASKED_LOGIT)
+    if mask is None:
+        return scores
+    # Even a diverged member must keep to the legal actions.
+    return torch.where(mask, scores.nan_to_num().clamp(min=MASKED_LOGIT / 10), MASKED_LOGIT)
 
 
 class Categorical:

@@ -6,6 +6,7 @@ with `$`. Decoding builds only the types listed here, so a file cannot make code
 
 import math
 import sys
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +51,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"$float": repr(value)}
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if torch and isinstance(value, torch.Tensor):
+    if torch and type(value) is torch.Tensor:  # a Parameter would come back as less
         tensor = value.detach().cpu()
         if tensor.dtype == torch.bfloat16:
             return {"$bfloat16": stored(tensor.view(torch.int16).numpy())}
@@ -59,16 +60,18 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         if len(value) >= _PACKED_LENGTH and set(map(type, value)) <= {float, np.float64}:
             return {"$floats": stored(np.array(value))}
         return [inner(part) for part in value]
-    if isinstance(value, (tuple, set)):
+    if type(value) in (tuple, set) or (torch and type(value) is torch.Size):
         return {"$tuple" if isinstance(value, tuple) else "$set": [inner(part) for part in value]}
-    if isinstance(value, dict):
+    if type(value) in (dict, OrderedDict):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: inner(part) for key, part in value.items()}
         return {"$dict": [[inner(key), inner(part)] for key, part in value.items()]}
     if isinstance(value, spaces.Space):
         return {"$space": inner(_describe_space(value))}
-    if isinstance(value, (type, ClassName)):
-        return {"$class": (ClassName.of(value) if isinstance(value, type) else value).name}
+    if torch and isinstance(value, type) and issubclass(value, torch.nn.Module):
+        value = ClassName.of(value)
+    if isinstance(value, ClassName):
+        return {"$class": value.name}
     raise Unstorable(f"a {type(value).__name__}")
 
 

@@ -151,6 +151,7 @@ class _Loop:
 
     def train_and_evaluate(self, run: RunState) -> Generation:
         started, population, steps_before = time.perf_counter(), run.population, run.steps
+        self.trainer.follow_env()
         groups = self.trainer.groups(population)
         self._explain(groups)
         self.trainer.begin_generation()

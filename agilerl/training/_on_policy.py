@@ -9,7 +9,7 @@ import numpy as np
 from agilerl.algorithms.core._acting import observed
 from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core.base import RLAlgorithm
-from agilerl.rollouts._collect import as_steps, collect, fill_buffer
+from agilerl.rollouts._collect import collect, fill_buffer, learn_from_steps
 from agilerl.training._trainer import Progress, Trained, Trainer
 from agilerl.vector._lanes import draw_seed
 
@@ -35,7 +35,7 @@ class OnPolicyTrainer(Trainer):
         trained = [Trained(r * n * self.num_envs, []) for r, n in zip(rounds, lengths, strict=True)]
         logs: list[dict[str, list[float]]] = [defaultdict(list) for _ in trained]
         if self.collect_rollouts_fn is not None:
-            return [self._train_by_hand(cohort.lead, rounds[0], lengths[0], trained[0])]
+            return [self._train_by_hand(group.members[0], rounds[0], lengths[0], trained[0])]
         with self.pool.training(group.slots) as lanes:
             for number in range(max(rounds)):
                 due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
@@ -51,7 +51,7 @@ class OnPolicyTrainer(Trainer):
 
     def _round(self, cohort: Any, lanes: Any, lengths: list[int]) -> dict[str, list[float]]:
         lead = cohort.lead
-        if not lead._overrides("learn"):
+        if not (lead._overrides("learn") or lead._has_own_buffer()):
             rollout = collect(cohort, lanes, lengths, self.swap_channels)
             return {k: v.tolist() for k, v in lead._learn_from(cohort, rollout).items()}
         rollout = collect(cohort, lanes, lengths, self.swap_channels, lead.use_rollout_buffer)
@@ -60,7 +60,7 @@ class OnPolicyTrainer(Trainer):
             fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
             return _reported(lead.learn())
         next_obs = observed(cohort, lanes.obs, self.swap_channels)
-        return _reported(lead.learn(as_steps(rollout, lead, next_obs)))
+        return _reported(learn_from_steps(lead, rollout, next_obs))
 
     def _train_by_hand(self, agent: Any, rounds: int, length: int, trained: Trained) -> Trained:
         env, before = self._gymnasium_env(), len(agent.scores)

@@ -61,8 +61,10 @@ def load_state(
     """
     state = read_archive(folder.state_path, _KIND)
 
+    by_class = {type(agent).__qualname__: agent for agent in reversed(templates)}
+
     def restored(saved: dict[str, Any]) -> Any:
-        agent = next((a for a in templates if a.algo == saved["algo"]), templates[0]).clone()
+        agent = by_class.get(saved["class"].name.partition(":")[2], templates[0]).clone()
         restore_agent(agent, saved)
         return agent
 

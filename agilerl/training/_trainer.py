@@ -85,8 +85,17 @@ class Trainer(ABC):
         if self._own_env is not None:
             self._own_env.close()
 
+    def follow_env(self) -> None:
+        """Give up the copies if a callback, such as a curriculum, has changed the original."""
+        if (
+            not (self.pool.kind == "shared" or isinstance(self.env, Recipe))
+            and self.env.recipe is None
+        ):
+            self.pool.close()
+            self.pool = open_pool(self.env, self.members, draw_seed(self._rng))
+
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
-        return form_groups(population, take_turns=self.pool.shared)
+        return form_groups(population, take_turns=self.pool.kind == "shared")
 
     def begin_generation(self) -> None:
         self._eval_seed = draw_seed(self._rng)
@@ -128,7 +137,7 @@ class Trainer(ABC):
         return {
             "rng": self._rng.bit_generator.state,
             "members": self.members,
-            "environments": [type(self.pool).__name__, self.num_envs],
+            "environments": [self.pool.kind, self.num_envs],
             "pool": self.pool.state(),
         }
 
@@ -137,7 +146,12 @@ class Trainer(ABC):
 
     def restore(self, state: dict[str, Any], replay_dir: Path) -> bool:
         """False if the running episodes could not be put back exactly."""
-        if state["environments"] != [type(self.pool).__name__, self.num_envs]:
+        if state["environments"][0] == "shared" and isinstance(
+            getattr(self.env, "recipe", None), Recipe
+        ):
+            self.env.recipe = None
+            self.follow_env()
+        if state["environments"] != [self.pool.kind, self.num_envs]:
             raise CheckpointError(
                 f"The run had {state['environments'][1]} environments, made in its own way. "
                 "Resume it with the environment that it began with."

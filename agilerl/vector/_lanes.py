@@ -51,8 +51,8 @@ class Pool(Protocol):
     """A population's environments. A slot is a position in the population."""
 
     description: str
-    #: Whether there is one environment for everybody, so that members take turns.
-    shared: bool
+    #: "private", "native", or "shared" if there is one environment, on which members take turns.
+    kind: str
 
     def training(self, slots: list[int]) -> Any:
         """A context manager that gives these slots' training lanes."""

@@ -74,7 +74,7 @@ class _NativeLanes(Lanes):
 
 
 class NativePool:
-    shared = False
+    kind = "native"
 
     def __init__(self, recipe: Recipe, members: int, seed: int) -> None:
         self.description = (

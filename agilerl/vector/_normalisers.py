@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+_WRAPPERS = (
+    *(gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward),
+    *(gym.wrappers.vector.NormalizeObservation, gym.wrappers.vector.NormalizeReward),
+)
 _STATISTICS = ("obs_rms", "return_rms")
 _RUNNING_RETURNS = ("discounted_reward", "accumulated_reward")
 
@@ -13,7 +19,7 @@ _RUNNING_RETURNS = ("discounted_reward", "accumulated_reward")
 def normalisers(env: Any) -> list[Any]:
     found = []
     while env is not None:
-        if any(name in vars(env) for name in _STATISTICS):
+        if isinstance(env, _WRAPPERS):
             found.append(env)
         found += (wrapper for part in vars(env).get("envs", ()) for wrapper in normalisers(part))
         env = vars(env).get("env")
@@ -42,13 +48,31 @@ def set_statistics(env: Any, saved: list[dict[str, Any]]) -> None:
                 setattr(wrapper, name, value.copy()[()])
 
 
+def running_statistics(env: Any) -> list[tuple[Any, str]]:
+    """Each wrapper, with the name of its running mean and variance."""
+    return [(w, name) for w in normalisers(env) for name in _STATISTICS if name in vars(w)]
+
+
+def share_statistics(env: Any, source: Any) -> None:
+    """Make `env`'s wrappers use and update those of `source`, an environment made the same way."""
+    pairs = zip(running_statistics(env), running_statistics(source), strict=True)
+    for (wrapper, name), (original, _) in pairs:
+        setattr(wrapper, name, getattr(original, name))
+
+
 @contextmanager
-def frozen(*envs: Any) -> Iterator[None]:
-    updating = [w for env in envs for w in normalisers(env) if w.update_running_mean]
-    for wrapper in updating:
+def evaluating(*envs: Any) -> Iterator[None]:
+    """Inside, no statistics move, and rewards come through as they are."""
+    wrappers = [wrapper for env in envs for wrapper in normalisers(env)]
+    before = [(w.update_running_mean, vars(w).get("return_rms")) for w in wrappers]
+    for wrapper, (_, returns) in zip(wrappers, before, strict=True):
         wrapper.update_running_mean = False
+        if returns is not None:
+            wrapper.return_rms = SimpleNamespace(var=1 - wrapper.epsilon)
     try:
         yield
     finally:
-        for wrapper in updating:
-            wrapper.update_running_mean = True
+        for wrapper, (updating, returns) in zip(wrappers, before, strict=True):
+            wrapper.update_running_mean = updating
+            if returns is not None:
+                wrapper.return_rms = returns

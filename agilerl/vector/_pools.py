@@ -14,4 +14,6 @@ def open_pool(env: Any, members: int, seed: int) -> Pool:
     recipe = recipe_of(env)
     if isinstance(recipe, str):
         return SharedPool(env, seed, recipe)
-    return (NativePool if has_native_version(recipe) else PrivatePool)(recipe, members, seed)
+    if has_native_version(recipe):
+        return NativePool(recipe, members, seed)
+    return PrivatePool(recipe, members, seed, None if env is recipe else env)

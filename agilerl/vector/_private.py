@@ -1,5 +1,6 @@
 """Environments of their own for every member, stepped in this process."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -125,9 +126,11 @@ def _numbers(values: tuple[Any, ...]) -> np.ndarray:
 
 
 class PrivatePool:
-    shared = False
+    kind = "private"
 
-    def __init__(self, recipe: Recipe, members: int, seed: int) -> None:
+    def __init__(self, recipe: Recipe, members: int, seed: int, original: Any = None) -> None:
+        """`original` is the script's vector environment, which gets the normalisers' statistics."""
+        self._original = original
         self.description = f"each member has {recipe.num_envs} environments of its own"
         self._recipe, self._made = recipe, list[gym.Env]()
         self._evaluation: list[_Episode] = []
@@ -141,9 +144,13 @@ class PrivatePool:
         except BaseException:
             self.close()
             raise
+        if any(name == "obs_rms" for _, name in normalisers.running_statistics(self._made[0])):
+            self.description += ". Checkpoints do not hold NormalizeObservation's statistics"
 
     def _make(self) -> _Episode:
         self._made.append(self._recipe.make())
+        # One set for the whole population, so a child sees what its parent saw.
+        normalisers.share_statistics(self._made[-1], self._made[0])
         return _Episode(self._made[-1])
 
     @contextmanager
@@ -157,11 +164,9 @@ class PrivatePool:
         while len(self._evaluation) < len(slots) * num_envs:
             self._evaluation.append(self._make())
         episodes = [self._evaluation[i * num_envs : (i + 1) * num_envs] for i in range(len(slots))]
-        with normalisers.frozen(*(episode.env for own in episodes for episode in own)):
-            for slot, own in zip(slots, episodes, strict=True):
-                learned = normalisers.statistics(self._training[slot][0].env)
+        with normalisers.evaluating(*(episode.env for own in episodes for episode in own)):
+            for own in episodes:
                 for i, episode in enumerate(own):
-                    normalisers.set_statistics(episode.env, learned)
                     episode.start(seed + i)
             yield _PrivateLanes(episodes, np.zeros((len(slots), num_envs)), False)
 
@@ -180,5 +185,9 @@ class PrivatePool:
         return bool(exact.all())
 
     def close(self) -> None:
+        if self._made and self._original is not None and not self._original.closed:
+            for wrapper, name in normalisers.running_statistics(self._made[0]):
+                copies = [copy.deepcopy(getattr(wrapper, name)) for _ in self._returns[0]]
+                self._original.set_attr(name, copies)
         while self._made:
             self._made.pop().close()

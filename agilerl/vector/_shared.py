@@ -105,7 +105,7 @@ class VectorLanes(Lanes):
 class SharedPool:
     """One environment of unknown recipe. It is reset at each handover, so it holds no episode."""
 
-    shared = True
+    kind = "shared"
 
     def __init__(self, env: Any, seed: int, reason: str) -> None:
         self.env, self._rng = env, np.random.default_rng(seed)
@@ -117,7 +117,7 @@ class SharedPool:
 
     @contextmanager
     def evaluation(self, slots: list[int], num_envs: int, seed: int) -> Iterator[Lanes]:
-        with normalisers.frozen(self.env):
+        with normalisers.evaluating(self.env):
             yield VectorLanes(self.env).reset(seed)
 
     def state(self) -> dict[str, Any]:

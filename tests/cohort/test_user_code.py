@@ -250,3 +250,57 @@ def test_what_a_file_cannot_hold_is_passed_in(tmp_path):
     with pytest.raises(ValueError, match="differ"):
         other.load_checkpoint(tmp_path / "mine")
     assert_same(other, before)
+
+
+@pytest.mark.parametrize("backend", ["fused", "eager", "modules"])
+def test_a_continuous_policy_acts_in_inference_mode_and_then_learns(backend):
+    agent = SUBJECTS["ppo"].make(action_space=spaces.Box(-1, 1, (2,)), backend=backend)
+    with torch.inference_mode():
+        assert agent.get_action(np.zeros((8, 5)))[1].shape == (8,)
+    assert SUBJECTS["ppo"].practise(agent).actor.log_std.abs().min() > 0
+
+
+def test_layers_that_do_not_fit_are_left_for_torch_to_report():
+    agent = SUBJECTS["dqn"].make()
+    agent.actor.head_net.model[3] = nn.Linear(4096, 3)
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        agent.get_action(VECTOR.sample())
+
+
+def test_an_environment_may_use_a_member_as_its_opponent(subject):
+    class SelfPlay(Counting):
+        def step(self, action):
+            pop[0].get_action(np.zeros(1))
+            return super().step(action)
+
+    env = make_vect_envs(make_env=SelfPlay, num_envs=2, should_async_vector=False)
+    pop = subject.population(env, 2)
+    before = pop[0].actor.head_net.get_output_dense().bias.clone()
+    subject.train(env, pop, max_steps=32, evo_steps=32)
+    assert not torch.equal(pop[0].actor.head_net.get_output_dense().bias, before)
+    assert pop[0]._cohort().backend.name == "fused"
+
+
+def test_a_clone_keeps_gradient_and_optimizer_hooks(subject):
+    agent, calls = subject.make(), []
+    first_weight(agent).register_hook(lambda grad: calls.append("gradient"))
+    agent.optimizer.register_step_post_hook(lambda *_: calls.append("step"))
+    subject.practise(agent.clone(), 1)
+    assert calls == ["gradient", "step"]
+
+
+def test_a_rollout_buffers_own_settings_are_used(env):
+    config = {"use_rollout_buffer": True, "rollout_buffer_config": {"use_gae": False}, "gamma": 1}
+    (agent,), _ = SUBJECTS["ppo"].train(
+        env, SUBJECTS["ppo"].population(env, 1, **config), max_steps=1, evo_steps=1
+    )
+    steps = agent.rollout_buffer.buffer[:2]
+    first = steps["rewards"][0] + steps["returns"][1]  # no episode ends at its first step
+    torch.testing.assert_close(steps["returns"][0], first)
+
+
+def test_a_diverged_member_keeps_to_the_legal_actions(subject, env):
+    pop = subject.population(env, 2)
+    first_weight(pop[0]).data.fill_(np.nan)
+    _, (fitness,) = subject.train(env, pop, max_steps=32, evo_steps=32)
+    assert np.isnan(fitness).tolist() == [True, False]

@@ -230,3 +230,52 @@ print({"tensordict", "torch._dynamo"} & set(sys.modules))
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert run.stdout == "set()\n", run.stderr
+
+
+def test_a_callback_can_change_the_environment_and_the_run_still_resumes(subject, tmp_path):
+    def run(generations):
+        env = make_vect_envs(make_env=Counting, num_envs=2, should_async_vector=False)
+        options = {
+            "max_steps": 32 * generations,
+            "evo_steps": 32,
+            "run_dir": tmp_path,
+            "resume": True,
+        }
+        return subject.train(
+            env, subject.population(env, 2), callback=lambda g: env.set_attr("length", 5), **options
+        )[1]
+
+    assert run(2) == [[2, 2], [5, 5]]
+    assert run(4)[3] == [5, 5]
+
+
+def test_members_share_normalisers_and_are_scored_on_raw_rewards(subject):
+    def make():
+        return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Counting(4)))
+
+    env = make_vect_envs(make_env=make, num_envs=2, should_async_vector=False)
+    _, fitnesses = subject.train(env, subject.population(env, 2), max_steps=32, evo_steps=32)
+    assert fitnesses == [pytest.approx([4, 4])]
+    # Four lanes each saw 16 steps and 5 resets. Evaluation added none.
+    assert [round(rms.count) for rms in env.get_attr("obs_rms")] == [84, 84]
+
+
+def test_a_batch_that_outgrows_the_buffer_takes_all_of_it(env):
+    def grow(generation):
+        generation.population[0].batch_size = 99
+
+    options = {"memory": ReplayBuffer(20), "max_steps": 64, "evo_steps": 32, "callback": grow}
+    pop, _ = DQN.train(env, DQN.population(env, 2), **options)
+    assert updates(pop[0]) == updates(pop[1]) > 16
+
+
+def test_each_member_resumes_as_its_own_class(env, tmp_path):
+    def run(steps):
+        mine = type("Mine", (PPO.cls,), {})(
+            env.single_observation_space, env.single_action_space, learn_step=32
+        )
+        options = {"max_steps": steps, "evo_steps": 32, "run_dir": tmp_path, "resume": True}
+        return PPO.train(env, [*PPO.population(env, 1), mine], **options)[0]
+
+    run(32)
+    assert [type(agent).__name__ for agent in run(64)] == ["PPO", "Mine"]

@@ -139,7 +139,7 @@ def test_a_changed_environment_is_used_and_not_copied(change):
     env.reset(seed=0)
     env.step(env.action_space.sample())
     assert isinstance(recipe_of(env), Recipe)
-    assert open_pool(change(env) or env, 2, 0).shared
+    assert open_pool(change(env) or env, 2, 0).kind == "shared"
 
 
 def test_the_default_is_an_async_environment_with_a_recipe():

@@ -1,6 +1,7 @@
 """A cohort acting on its lanes: all at once, or through a member's own `get_action`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,13 @@ from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env, to_space
 from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.vector._lanes import Lanes, channels_first
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """No gradients, yet outside a script's inference mode: updates reuse what a cohort caches."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 def observed(cohort: Cohort, obs: Any, swap_channels: bool) -> Any:
@@ -40,7 +48,7 @@ def choose(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> np.
     """Actions [member, env, ...] for the environments."""
     lead, space = cohort.lead, cohort.lead.action_space
     if not lead._overrides("get_action"):
-        with torch.no_grad():
+        with acting():
             return lead._for_env(to_space(space, lead._act(cohort, obs, mask, **options)))
     result = own_action(cohort, obs, mask, **options)
     action = np.asarray(result[0] if isinstance(result, tuple) else result)

@@ -3,15 +3,18 @@
 A class is only ever found among the torch modules that the caller has already imported.
 """
 
-from dataclasses import asdict, is_dataclass
+from collections.abc import Mapping, MutableSequence
 from typing import Any, TypeVar
 
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from agilerl.errors import CheckpointError
 from agilerl.modules.base import EvolvableModule
+from agilerl.modules.configs import NetConfig
 from agilerl.modules.dummy import DummyEvolvable
+from agilerl.networks.base import EvolvableNetwork
 from agilerl.storage._codec import ClassName, is_storable
 
 T = TypeVar("T")
@@ -39,15 +42,15 @@ def _is_local(kind: type) -> bool:
 
 
 def to_plain(value: Any) -> Any:
-    """A copy of a setting in which modules, configuration dataclasses and devices are data."""
+    """A copy of a network's or an agent's setting, with configuration objects as plain data."""
     if isinstance(value, nn.Module):
         return {_MODULE: describe(value)}
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, dict):
+    if isinstance(value, (Mapping, NetConfig)) and not isinstance(value, spaces.Space):
         return {key: to_plain(part) for key, part in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(to_plain, value))
+    if type(value) is tuple:
+        return tuple(map(to_plain, value))
+    if isinstance(value, MutableSequence):
+        return list(map(to_plain, value))
     return str(value) if isinstance(value, torch.device) else value
 
 
@@ -79,11 +82,12 @@ def _describe_foreign(module: nn.Module) -> dict[str, Any]:
     """A module whose constructor we do not know is its plain attributes, tensors and children."""
     attributes = {k: v for k, v in vars(module).items() if k not in _TORCH_INTERNALS}
     for name, value in attributes.items():
-        parts = value if isinstance(value, (list, tuple)) else [value]
-        if any(isinstance(p, (nn.Parameter, nn.Module)) for p in parts) or not is_storable(value):
+        if not is_storable(value):
             return {"unstorable": name}
     if len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False))):
         return {"unstorable": "tied weights"}
+    if module._forward_pre_hooks:  # spectral and weight norm work through one
+        return {"unstorable": "a hook"}
     transient = module._non_persistent_buffers_set
     return {
         "attributes": attributes,
@@ -104,9 +108,10 @@ def build(blueprint: dict[str, Any]) -> nn.Module:
             "network to load(), as actor_network=..., or call load_checkpoint() on an agent."
         )
     if "settings" in blueprint:
-        evolvable = find_class(blueprint["class"], EvolvableModule)(
-            **from_plain(blueprint["settings"])
-        )
+        kind, settings = find_class(blueprint["class"], EvolvableModule), blueprint["settings"]
+        if issubclass(kind, DummyEvolvable):  # its `module_fn` would call whatever a file names
+            settings = {"device": "cpu", "module": settings["module"]}
+        evolvable = kind(**from_plain(settings))
         evolvable._disabled |= set(evolvable.mutation_methods) - set(blueprint["mutations"])
         return evolvable
     module = object.__new__(find_class(blueprint["class"], nn.Module))
@@ -122,6 +127,7 @@ def build(blueprint: dict[str, Any]) -> nn.Module:
     return module
 
 
-def is_fixed(blueprint: dict[str, Any]) -> bool:
-    """Whether no mutation can have changed the module, so that the caller's own one will do."""
-    return not blueprint.get("mutations")
+def can_stand_in(module: nn.Module, blueprint: dict[str, Any]) -> bool:
+    """Whether the caller's own module will do: it is of that class, which has no mutations."""
+    mutates = blueprint.get("mutations") or isinstance(module, EvolvableNetwork)
+    return not mutates and blueprint["class"].name.endswith(type(module).__name__)

@@ -20,7 +20,12 @@ from agilerl.storage._codec import ClassName, is_storable
 _KIND = "checkpoint"
 #: Constructor arguments that the loader decides, or that have a section of their own.
 _NOT_ARGUMENTS = ("device", "accelerator", "hp_config")
-_NOT_ATTRIBUTES = ("device", "accelerator", "registry", "observation_space", "action_space")
+#: Attributes that the loader decides, that have a section of their own, or that are caches.
+_NOT_ATTRIBUTES = (
+    *("device", "_device", "accelerator", "registry", "observation_space", "action_space"),
+    *("_arguments", "_lr", "_normalize_images", "_parent"),
+    *("_solo", "_marks", "_shared", "_extras", "_codec", "_rollout_buffer", "_buffer_for"),
+)
 _PROPERTIES = ("normalize_images",)
 _NOT_STORED = "<not stored>"
 
@@ -38,9 +43,9 @@ def remember_arguments(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any])
             )
     remembered = {}
     for name, value in (dict(zip(names, args, strict=False)) | kwargs).items():
-        if name not in _NOT_ARGUMENTS:
-            plain = _NOT_STORED if isinstance(value, nn.Module) else blueprints.to_plain(value)
-            remembered[name] = plain if is_storable(plain) else _NOT_STORED
+        value = None if name in _NOT_ARGUMENTS else value
+        plain = _NOT_STORED if isinstance(value, nn.Module) else blueprints.to_plain(value)
+        remembered[name] = plain if is_storable(plain) else _NOT_STORED
     return remembered
 
 
@@ -67,13 +72,13 @@ def load_into(agent: Any, path: StrPath) -> None:
 
 def describe_agent(agent: Any) -> dict[str, Any]:
     modules = {name: value for name, value in vars(agent).items() if isinstance(value, nn.Module)}
-    tensors = _named_tensors(modules)
+    tensors = _named_tensors(agent, modules)
     names = {tensor: name for name, tensor in tensors.items()}
     attributes, states = {name: getattr(agent, name) for name in _PROPERTIES}, {}
     for name, value in vars(agent).items():
-        if name[0] == "_" or name in _NOT_ATTRIBUTES or isinstance(value, (nn.Module, Optimizer)):
+        if name in _NOT_ATTRIBUTES or isinstance(value, (nn.Module, nn.Parameter, Optimizer)):
             continue
-        if is_storable(plain := blueprints.to_plain(value)):
+        if is_storable(plain := blueprints.to_plain(value) if name == "net_config" else value):
             attributes[name] = plain
         elif hasattr(value, "state_dict") and is_storable(value.state_dict()):
             states[name] = value.state_dict()
@@ -93,7 +98,7 @@ def describe_agent(agent: Any) -> dict[str, Any]:
         },
         "networks": {name: blueprints.describe(module) for name, module in modules.items()},
         "shared": _shared_children(modules),
-        "tensors": tensors,
+        "tensors": {name: tensor.detach() for name, tensor in tensors.items()},
         "trainable": [name for name, tensor in tensors.items() if tensor.requires_grad],
         "optimizers": {
             name: _describe_optimizer(optimizer, names)
@@ -102,10 +107,11 @@ def describe_agent(agent: Any) -> dict[str, Any]:
     }
 
 
-def _named_tensors(modules: dict[str, nn.Module]) -> dict[str, Tensor]:
+def _named_tensors(agent: Any, modules: dict[str, nn.Module]) -> dict[str, Tensor]:
     """Every parameter and buffer, a shared one under its first name only."""
     whole = nn.Module()
     whole._modules.update(modules)
+    whole._parameters.update({k: v for k, v in vars(agent).items() if isinstance(v, nn.Parameter)})
     return {**dict(whole.named_parameters()), **dict(whole.named_buffers())}
 
 
@@ -132,8 +138,8 @@ def _describe_optimizer(optimizer: Optimizer, names: dict[Tensor, str]) -> dict[
 
 def _build_agent(saved: dict[str, Any], kind: type, given: dict[str, Any]) -> Any:
     arguments = {name: value for name, value in given.items() if value is not None}
-    if arguments.get("device") == "cpu":  # the default, which a subclass need not accept
-        del arguments["device"]
+    if arguments.get("device") == "cpu" and "device" not in saved["arguments"]:
+        del arguments["device"]  # the default, which a subclass need not accept
     # Building draws initial weights that are then replaced, and that should not move the seed.
     with torch.random.fork_rng(devices=[]):
         for name, value in saved["arguments"].items():
@@ -156,7 +162,7 @@ def restore_agent(agent: Any, saved: dict[str, Any]) -> None:
     _check_fit(agent, saved)
     with torch.random.fork_rng(devices=[]):
         modules = _modules_for(agent, saved)
-    tensors, values = _named_tensors(modules), saved["tensors"]
+    tensors, values = _named_tensors(agent, modules), saved["tensors"]
     for name in tensors.keys() | values.keys():
         if name not in tensors or name not in values or tensors[name].shape != values[name].shape:
             raise CheckpointError(f"Its networks differ from this agent's own, at {name}.")
@@ -177,6 +183,12 @@ def restore_agent(agent: Any, saved: dict[str, Any]) -> None:
         tensor.requires_grad_(name in saved["trainable"])
     for name, value in (modules | attributes).items():
         setattr(agent, name, value)
+    for owner in (
+        agent,
+        *(part for module in modules.values() for _, part in module.named_modules()),
+    ):
+        loose = {k: v for k, v in vars(owner).items() if type(v) is Tensor}  # not registered
+        vars(owner).update({name: tensor.to(agent.torch_device) for name, tensor in loose.items()})
     for name, kind in optimizers.items():
         _restore_optimizer(agent, name, kind, saved["optimizers"][name], tensors)
     for name, state in saved["states"].items():
@@ -204,11 +216,7 @@ def _modules_for(agent: Any, saved: dict[str, Any]) -> dict[str, nn.Module]:
         return own
     modules = {}
     for name, blueprint in wanted.items():
-        alike = (
-            name in own
-            and type(own[name]).__name__ == blueprint["class"].name.split(":")[1].split(".")[-1]
-        )
-        if alike and blueprints.is_fixed(blueprint) and not hasattr(own[name], "encoder"):
+        if name in own and blueprints.can_stand_in(own[name], blueprint):
             modules[name] = own[name]
         else:
             modules[name] = blueprints.build(blueprint).to(agent.torch_device)

@@ -43,6 +43,7 @@ class EvolvableAlgorithm:
     actor: Any
     optimizer: Any
     batch_size: int
+    net_config: dict[str, Any] | None = None
     _arguments: dict[str, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -74,6 +75,7 @@ class EvolvableAlgorithm:
         self.backend = "auto"
         self._parent: int | None = None  # the index of the agent that selection cloned it from
         self._solo: Cohort[Self] | None = None
+        self._shared: weakref.ref[Cohort] | None = None  # a cohort that it is in with others
         self._marks: Any = None  # what `_solo` was built for
         self._device = torch.empty(0, device=self.device).device  # with its index
 
@@ -156,13 +158,14 @@ class EvolvableAlgorithm:
                     stacklevel=2,
                 )
                 delattr(clone, name)
+        _copy_hooks(self, clone)
         if index is not None:
             clone.index = index
         clone.mutation_hook()
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_solo": None, "_marks": None}
+        return vars(self) | {"_solo": None, "_marks": None, "_shared": None}
 
     def save_checkpoint(self, path: StrPath) -> None:
         """Write the agent to one file, which replaces an older one whole or not at all."""
@@ -194,6 +197,9 @@ class EvolvableAlgorithm:
 
     def _cohort(self) -> Cohort[Self]:
         """This agent as a cohort of one, which is rebuilt only when its networks have changed."""
+        if self._shared is not None and self._shared() is not None:
+            # Called in mid-generation, as self-play does. Its weights must stay where they are.
+            return Cohort([self], "modules")
         if self._solo is None:
             # Through a proxy, so that dropping the agent frees it at once.
             self._solo = Cohort([weakref.proxy(self)], self._backend()[0])
@@ -230,9 +236,25 @@ class EvolvableAlgorithm:
         for network in networks:
             if not isinstance(network, (nn.Module, type(None))):
                 raise SettingError(f"A network must be a torch module, not {network!r}.")
-        return [
-            network.to(self.device)
-            if isinstance(network, EvolvableModule)
-            else (None if network is None else DummyEvolvable(self.device, network))
-            for network in copy.deepcopy(networks)
-        ]
+        if self.net_config and None not in networks:
+            warnings.warn("net_config is not used, since the networks were given.", stacklevel=3)
+        copies: list[Any] = list(copy.deepcopy(networks))
+        for position, network in enumerate(copies):
+            if isinstance(network, EvolvableModule):
+                network.to(self.device)
+            elif network is not None:
+                copies[position] = DummyEvolvable(self.device, network)
+        return copies
+
+
+def _copy_hooks(parent: EvolvableAlgorithm, clone: EvolvableAlgorithm) -> None:
+    """A deep copy keeps a module's hooks, but not a parameter's or an optimizer's."""
+    old, new = (unique_parameters(agent._networks().values()) for agent in (parent, clone))
+    for source, target in zip(old, new, strict=True):
+        for hook in (source._backward_hooks or {}).values():
+            target.register_hook(hook)
+        for hook in (source._post_accumulate_grad_hooks or {}).values():
+            target.register_post_accumulate_grad_hook(hook)
+    for name, optimizer in parent._optimizers().items():
+        for hooks in "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks":
+            getattr(getattr(clone, name), hooks).update(getattr(optimizer, hooks))

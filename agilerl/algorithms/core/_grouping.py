@@ -1,7 +1,9 @@
 """Splits a population into cohorts."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._cohort import Cohort, layout
@@ -10,6 +12,7 @@ from agilerl.cohort._cohort import Cohort, layout
 @dataclass
 class Group:
     slots: list[int]  # the members' positions in the population
+    members: list[Any]
     cohort: Cohort
     reason: str | None  # why its member cannot stack with others
 
@@ -33,6 +36,10 @@ def form_groups(
     groups = []
     for slots, backend, why in plans.values():
         members = [population[slot] for slot in slots]
+        for member in members:
+            member._shared = None
         cohort = members[0]._cohort() if len(members) == 1 else Cohort(members, backend)
-        groups.append(Group(slots, cohort, why))
+        for member in members if len(members) > 1 else ():
+            member._shared = weakref.ref(cohort)
+        groups.append(Group(slots, members, cohort, why))
     return groups
