@@ -10,6 +10,7 @@ from agilerl.vector._lanes import Lanes
 
 #: Where an evaluation episode is cut if no limit was given, so that an endless one ends.
 ENDLESS_STEPS = 100_000
+_LONG_STEPS = 5_000
 
 
 def mean_returns(
@@ -21,7 +22,13 @@ def mean_returns(
     """
     live, returns = np.ones(lanes.shape, bool), np.zeros(lanes.shape)
     work.counters["eval_episodes"] += live.size
-    for _ in range(max_steps or ENDLESS_STEPS):
+    for number in range(max_steps or ENDLESS_STEPS):
+        if number == _LONG_STEPS and not max_steps:
+            warnings.warn(
+                f"An evaluation episode is still running after {number:,} steps, and may take up "
+                f"to {ENDLESS_STEPS:,}. To end it sooner, add a TimeLimit or set eval_steps.",
+                stacklevel=2,
+            )
         step = lanes.step(act(lanes, live), live)
         work.counters["eval_steps"] += int(np.count_nonzero(live))
         returns += step.reward

@@ -13,7 +13,7 @@ import numpy as np
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE, check_hp_config
 from agilerl.cohort._member import unique_parameters
-from agilerl.errors import SettingError
+from agilerl.errors import CheckpointError, SettingError
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
@@ -140,6 +140,12 @@ class _Loop:
                 message = "The resume is not exact: episodes that did not replay have restarted."
                 warnings.warn(message, stacklevel=3)
                 self.folder.write_info(exact_resume=False)
+        elif self.folder is not None and len(self.folder.records()) > 1:
+            # One record without a state is a run that was killed while it first saved.
+            raise CheckpointError(
+                f"{self.folder.state_path} is missing, so the run cannot go on. Its best agent can "
+                "still be loaded, or start a new run."
+            )
         else:
             self.trainer.open(max(len(population), getattr(self.tournament, "population_size", 0)))
             if self.mutation is not None:

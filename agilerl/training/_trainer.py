@@ -63,8 +63,10 @@ class Trainer(ABC):
         wanted = channels_first_space(given[0]) if self.swap_channels else given[0], given[1]
         for agent in population:
             if not (isinstance(agent, RLAlgorithm) and self.family == agent._FAMILY):
+                family = getattr(agent, "_FAMILY", None) if isinstance(agent, RLAlgorithm) else None
+                advice = f" Use train_{family.replace('-', '_')}." if family else ""
                 raise SettingError(
-                    f"This loop trains {self.family} agents, and a {type(agent).__name__} is none."
+                    f"This loop trains {self.family} agents, not a {type(agent).__name__}.{advice}"
                 )
             for name, space in zip(("observation_space", "action_space"), wanted, strict=True):
                 if not same_layout(getattr(agent, name), space):

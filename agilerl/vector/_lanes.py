@@ -4,11 +4,14 @@ A lane is one environment of one member. Whatever its autoreset mode, a step giv
 observation, both end flags, and whether the row is a transition at all.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
+
+from agilerl.errors import SettingError
 
 
 class Step(NamedTuple):
@@ -38,6 +41,8 @@ class Lanes(ABC):
         step = self._step(actions, live)
         self.returns += step.reward
         for member, env in zip(*np.nonzero(step.terminated | step.truncated), strict=True):
+            if not np.isfinite(self.returns[member, env]):
+                warnings.warn("The environment gave a reward of NaN or infinity.", stacklevel=1)
             self.scores[member].append(self.returns[member, env])
             self.returns[member, env] = 0
         return step
@@ -73,6 +78,28 @@ def spaces_of(env: Any) -> tuple[gym.Space, gym.Space]:
     if hasattr(env, "single_action_space"):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
+
+
+_RESULTS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
+
+
+def checked(method: str, result: Any) -> Any:
+    """What an environment's `reset` or `step` returned, if that has Gymnasium's form."""
+    names = _RESULTS[method]
+    if (
+        isinstance(result, (tuple, list))
+        and len(result) == len(names)
+        and hasattr(result[-1], "get")
+    ):
+        return result
+    parts = result if isinstance(result, tuple) else [result]
+    raise SettingError(
+        f"The environment's {method}() must return ({', '.join(names)}), with a dict as info, but "
+        f"it returned ({', '.join(type(part).__name__ for part in parts)})."
+    )
 
 
 def draw_seed(rng: np.random.Generator) -> int:

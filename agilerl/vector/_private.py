@@ -9,10 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
 
+from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_array
 from agilerl.spaces._observations import map_tree
 from agilerl.vector import _normalisers as normalisers
-from agilerl.vector._lanes import Lanes, Step, draw_seed
+from agilerl.vector._lanes import Lanes, Step, checked, draw_seed
 from agilerl.vector._recipe import Recipe
 
 #: An episode longer than this is not kept for replaying, and restarts when the run resumes.
@@ -28,13 +29,13 @@ class _Episode:
 
     def start(self, seed: int) -> None:
         self.seed, self.actions = seed, list[Any]()
-        self.obs, info = self.env.reset(seed=seed)
+        self.obs, info = checked("reset", self.env.reset(seed=seed))
         self.mask = info.get("action_mask")
 
     def step(self, action: Any) -> tuple[Any, bool, bool]:
         if len(self.actions) <= REPLAYABLE_STEPS:
             self.actions.append(action.tolist())
-        self.obs, reward, terminated, truncated, info = self.env.step(action)
+        self.obs, reward, terminated, truncated, info = checked("step", self.env.step(action))
         self.mask = info.get("action_mask")
         return reward, terminated, truncated
 
@@ -84,7 +85,14 @@ class _PrivateLanes(Lanes):
         def updated(old: np.ndarray, *rows: Any) -> np.ndarray:
             new = old.copy()
             flat = new.reshape(len(self._episodes), *old.shape[2:])
-            flat[lanes] = np.array(rows).reshape(len(rows), *old.shape[2:])
+            try:
+                flat[lanes] = np.array(rows).reshape(len(rows), *old.shape[2:])
+            except ValueError as error:
+                what = "an action mask" if old is self.mask else "an observation"
+                raise SettingError(
+                    f"The environment gave {what} of shape {np.shape(rows[-1])}, where its space "
+                    f"has {old.shape[2:]}."
+                ) from error
             return new
 
         episodes = [self._episodes[lane] for lane in lanes]

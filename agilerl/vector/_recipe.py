@@ -62,6 +62,11 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         return gym.make(name, **kwargs)
     except gym.error.DependencyNotInstalled as error:
         raise MissingExtraError(f"{name} needs a package that is missing. {error}") from error
+    except gym.error.NamespaceNotFound as error:
+        raise SettingError(
+            f"Unknown environment {name!r}. {error} If a package registers it on import, install "
+            f"that, and name it too: 'package:{name}'."
+        ) from error
     except gym.error.UnregisteredEnv as error:
         raise unknown_name("environment", name, gym.registry) from error
     except (gym.error.Error, ImportError) as error:

@@ -12,7 +12,7 @@ from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_array
 from agilerl.spaces._observations import map_tree
 from agilerl.vector import _normalisers as normalisers
-from agilerl.vector._lanes import Lanes, Step, draw_seed, spaces_of
+from agilerl.vector._lanes import Lanes, Step, checked, draw_seed, spaces_of
 
 
 class _AsVector:
@@ -24,11 +24,13 @@ class _AsVector:
         self.env = env
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        obs, info = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        obs, info = checked(
+            "reset", self.env.reset() if seed is None else self.env.reset(seed=seed)
+        )
         return map_tree(lambda part: np.asarray(part)[None], obs), info
 
     def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        obs, *signals, info = self.env.step(actions[0])
+        obs, *signals, info = checked("step", self.env.step(actions[0]))
         return map_tree(lambda part: np.asarray(part)[None], obs), *signals, info
 
 

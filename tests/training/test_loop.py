@@ -197,7 +197,7 @@ def test_a_one_process_accelerator_decides_the_device(subject, env):
 
 
 def test_mistakes_are_refused_before_training(env):
-    with pytest.raises(SettingError, match="trains on-policy agents, and a DQN"):
+    with pytest.raises(SettingError, match="not a DQN. Use train_off_policy"):
         PPO.train(env, DQN.population(env))
     with pytest.raises(SettingError, match="observation_space is Box"):
         PPO.train(env, [PPO.make()])
@@ -279,3 +279,13 @@ def test_each_member_resumes_as_its_own_class(env, tmp_path):
 
     run(32)
     assert [type(agent).__name__ for agent in run(64)] == ["PPO", "Mine"]
+
+
+def test_a_run_that_has_lost_its_state_is_refused_and_left_alone(env, tmp_path):
+    options = {"max_steps": 64, "evo_steps": 32, "run_dir": tmp_path, "resume": True}
+    PPO.train(env, PPO.population(env), **options)
+    (tmp_path / "state.safetensors").unlink()
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(CheckpointError, match=r"state\.safetensors is missing"):
+        PPO.train(env, PPO.population(env), **options)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

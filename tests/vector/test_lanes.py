@@ -161,3 +161,29 @@ def test_bad_environments_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(MissingExtraError, match="'box2d' extra"):
         make_vect_envs("LunarLander-v3")
+
+
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("reset", np.zeros(2), r"reset\(\) must return \(observation, info\).*\(ndarray\)"),
+        (
+            "step",
+            (np.zeros(1), 0.0, False, {}),
+            r"step\(\) must return.*\(ndarray, float, bool, dict\)",
+        ),
+        ("reset", (np.zeros(5), {}), r"observation of shape \(5,\), where its space has \(1,\)"),
+        ("reset", (np.zeros(1), {"action_mask": [1, 1, 1]}), r"action mask of shape \(3,\)"),
+    ],
+)
+def test_an_environment_that_breaks_the_contract_is_told_how(method, result, message):
+    broken = type("Broken", (Counting,), {method: lambda *args, **kwargs: result})
+    pool = Recipe(broken, num_envs=2)
+    with pytest.raises(SettingError, match=message), open_pool(pool, 1, 0).training([0]) as lanes:
+        lanes.step(zeros(lanes), np.ones((1, 2), bool))
+
+
+def test_a_nan_reward_and_a_long_episode_are_pointed_out():
+    env = gym.wrappers.TransformReward(Counting(5001), lambda _: np.nan)
+    with pytest.warns(UserWarning, match="reward of NaN"), pytest.warns(match="still running"):
+        assert np.isnan(mean_returns(zeros, VectorLanes(env).reset(), None))
