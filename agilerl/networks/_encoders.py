@@ -20,9 +20,7 @@ from agilerl.modules._blocks import PROBES
 from agilerl.modules._checks import Config
 from agilerl.modules.base import PLACEMENT, Device
 from agilerl.modules.configs import MlpNetConfig
-from agilerl.spaces._observations import encoded_size, image_shape, is_image
-
-_CNN = {"channel_size": [32, 32], "kernel_size": [3, 3], "stride_size": [1, 1]}
+from agilerl.spaces._observations import encoded_size, image_shape, is_image, leaves
 
 
 def build_encoder(
@@ -38,7 +36,7 @@ def build_encoder(
         cls, inputs = EvolvableCNN, image_shape(space)
     else:
         cls, inputs = EvolvableMLP, encoded_size(space)
-    return cls(inputs, latent_dim, name=name, device=device, **_with_defaults(cls, config))
+    return cls(inputs, latent_dim, name=name, device=device, **_with_defaults(cls, config, space))
 
 
 def _custom_encoder(
@@ -68,7 +66,7 @@ def _custom_encoder(
     return cls(**settings).to(device)
 
 
-def _with_defaults(cls: type, config: Config | None) -> dict[str, Any]:
+def _with_defaults(cls: type, config: Config | None, space: spaces.Space) -> dict[str, Any]:
     settings = _checks.settings("encoder_config", config, cls, PLACEMENT)
     if cls is EvolvableMLP:
         if isinstance(config, MlpNetConfig):
@@ -80,12 +78,20 @@ def _with_defaults(cls: type, config: Config | None) -> dict[str, Any]:
         settings.setdefault("output_layernorm", settings.get("layer_norm", True))
         settings.setdefault("output_vanish", False)
     elif cls is EvolvableCNN:
-        settings = _CNN | settings
+        settings = _default_cnn(space) | settings
     elif not settings:
-        settings = {"latent_dim": 16, "cnn_config": _CNN}
+        settings = {"latent_dim": 16, "cnn_config": _default_cnn(space)}
     if settings.get("output_activation") is None:
         settings["output_activation"] = settings.get("activation", "ReLU")
     return settings
+
+
+def _default_cnn(space: spaces.Space) -> dict[str, Any]:
+    """Two 3x3 layers, or smaller ones on a board that those do not fit."""
+    sides = [min(image_shape(part)[1:]) for _, part in leaves(space) if is_image(part)]
+    side = min(sides, default=5)
+    kernels = [min(3, side), min(3, max(1, side - 2))]
+    return {"channel_size": [32, 32], "kernel_size": kernels, "stride_size": [1, 1]}
 
 
 def vector_probes(space: spaces.Space) -> Tensor | None:

@@ -27,6 +27,7 @@ OBSERVATION_SPACES = {
     "scalar": spaces.Box(-1, 1, ()),
     "channels first": spaces.Box(0, 255, (2, 8, 9), np.uint8),
     "channels last": IMAGE,
+    "small board": spaces.Box(0, 1, (3, 3, 2), np.int8),
     "discrete": spaces.Discrete(5, start=2),
     "multi-discrete": spaces.MultiDiscrete([2, 3], start=[1, 4]),
     "multi-binary": spaces.MultiBinary((2, 3)),

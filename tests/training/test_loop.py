@@ -197,7 +197,7 @@ def test_a_one_process_accelerator_decides_the_device(subject, env):
 
 
 def test_mistakes_are_refused_before_training(env):
-    with pytest.raises(SettingError, match="not a DQN. Use train_off_policy"):
+    with pytest.raises(SettingError, match=r"not a DQN\. Use train_off_policy"):
         PPO.train(env, DQN.population(env))
     with pytest.raises(SettingError, match="observation_space is Box"):
         PPO.train(env, [PPO.make()])
