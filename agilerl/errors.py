@@ -24,14 +24,32 @@ class MissingExtraError(AgileRLError, ImportError):
     """An optional dependency is not installed."""
 
 
+def nearest_name(name: object, valid: Iterable[str]) -> str | None:
+    """The valid name of which `name` is a misspelling. None is better than a wrong one."""
+    by_lower = {option.lower(): option for option in valid}
+    typed = str(name).lower()
+    if close := difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.8):
+        return by_lower[close[0]]
+    fits = [key for key in by_lower if _is_slip(typed, key) or key.startswith(f"{typed}_")]
+    return by_lower[fits[0]] if len(fits) == 1 else None
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """One wrong letter or a swapped pair, which leaves a short name with a low similarity."""
+    if len(typed) != len(name) or len(name) < 3:
+        return False
+    wrong = sum(a != b for a, b in zip(typed, name, strict=True))
+    return wrong == 1 or (wrong == 2 and sorted(typed) == sorted(name))
+
+
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> SettingError:
     """The error for a misspelt name, with the nearest valid one."""
-    by_lower = {option.lower(): option for option in valid}
+    options = sorted(set(valid))
     message = f"Unknown {kind} {name!r}."
-    if nearest := difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5):
-        message += f" Did you mean {by_lower[nearest[0]]!r}?"
-    if 0 < len(by_lower) <= 24:
-        message += f" Choose from: {', '.join(sorted(by_lower.values()))}."
+    if nearest := nearest_name(name, options):
+        message += f" Did you mean {nearest!r}?"
+    if 0 < len(options) <= 24:
+        message += f" Choose from: {', '.join(options)}."
     return SettingError(message)
 
 

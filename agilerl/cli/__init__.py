@@ -1,11 +1,15 @@
 """The `agilerl` command. Each subcommand is a module with a `main(argv)`, imported when used."""
 
+import contextlib
 import importlib
+import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 
 from agilerl import __version__
 from agilerl.errors import AgileRLError, unknown_name
+from agilerl.runs._pipe import forgiving
 
 __all__ = ["main"]
 
@@ -28,19 +32,39 @@ example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command. The status is 2 for bad input, 1 for a system error, 130 after Ctrl-C."""
-    try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except AgileRLError as error:
-        return _report(f"Error: {error}", error, status=2)
-    except OSError as error:
-        return _report(f"Error: {error}", error, status=1)
-    except KeyboardInterrupt as error:
-        return _report("Interrupted.", error, status=130)
-    return 0
+    """Run the command. The status is 2 for bad input, 1 for a failed run, 130 after Ctrl-C."""
+    with _plain_output():
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        except AgileRLError as error:
+            return _report(f"Error: {error}", error, status=2)
+        except OSError as error:
+            return _report(f"Error: {error}", error, status=1)
+        except KeyboardInterrupt as error:
+            return _report("Interrupted.", error, status=130)
 
 
-def _dispatch(argv: list[str]) -> None:
+@contextlib.contextmanager
+def _plain_output() -> Iterator[None]:
+    """A warning is one line, and a closed pipe is no error, whoever writes to it."""
+    with (
+        contextlib.redirect_stdout(forgiving(sys.stdout)),
+        contextlib.redirect_stderr(forgiving(sys.stderr)),
+        warnings.catch_warnings(),
+    ):
+        warnings.showwarning = _show_warning
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+
+
+def _show_warning(message: Warning | str, *_where: object, **_how: object) -> None:
+    text = re.sub(r"\x1b\[[0-9;]*m|WARN: ", "", str(message))  # Gymnasium's colours and prefix
+    print("Warning:", *text.split(), file=sys.stderr)
+
+
+def _dispatch(argv: list[str]) -> int:
     match argv:
         case [] | ["-h" | "--help" | "help", *_]:
             commands = "\n".join(f"  {name:<8}{summary}" for name, summary in _COMMANDS.items())
@@ -48,9 +72,10 @@ def _dispatch(argv: list[str]) -> None:
         case ["--version"]:
             print(f"agilerl {__version__}")
         case [command, *rest] if command in _COMMANDS:
-            importlib.import_module(f"agilerl.cli._{command}").main(rest)
+            return importlib.import_module(f"agilerl.cli._{command}").main(rest)
         case _:
             raise unknown_name("command", argv[0], _COMMANDS)
+    return 0
 
 
 def _report(message: str, error: BaseException, status: int) -> int:

@@ -1,12 +1,13 @@
 """Flags as CleanRL's users type them: with `-` or `_`, and `--no-x` to switch x off."""
 
 import argparse
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, nearest_name
+from agilerl.training._manifest import meant_key
 from agilerl.training._manifest_file import parse_yaml
+from agilerl.training._manifest_names import CONVERSIONS, flag_for
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,14 +57,21 @@ class Parser(argparse.ArgumentParser):
                 others[name] = parse_yaml(words.pop(0), source=flag)
             else:
                 others[name] = True
-        return self.parse_args(known), others
+        arguments, stray = self.parse_known_args(known)
+        if stray:
+            wants_env = "--env-id" in self.flags and not stray[0].startswith("-")
+            hint = f". For an environment, write --env-id {stray[0]}" if wants_env else ""
+            self.error(f"unrecognized arguments: {' '.join(stray)}{hint}")
+        return arguments, others
 
-    def unknown_flag(self, name: str, settings: Iterable[str] = ()) -> SettingError:
-        flag, valid = as_flag(name), [*self.flags, *map(as_flag, settings)]
-        # Every flag shares its dashes, so only a close match is worth suggesting.
-        nearest = difflib.get_close_matches(flag, valid, n=1, cutoff=0.7)
-        advice = f"Did you mean {nearest[0]!r}?" if nearest else f"See `{self.prog} --help`."
-        return SettingError(f"Unknown flag {flag!r}. {advice}")
+    def unknown_flag(self, name: str, settings: Sequence[str] = ()) -> SettingError:
+        """The error for a flag. With the algorithm's `settings`, manifest keys are flags too."""
+        valid = [*(flag[2:].replace("-", "_") for flag in self.flags), *settings]
+        meant = flag_for(meant_key(name, settings) or "")
+        if not (meant in valid or (settings and "." in meant)):
+            meant = nearest_name(name, valid) or ""
+        advice = f"Did you mean {as_flag(meant)!r}?" if meant else f"See `{self.prog} --help`."
+        return SettingError(f"Unknown flag {as_flag(name)!r}. {CONVERSIONS.get(name, advice)}")
 
     def error(self, message: str) -> NoReturn:
         raise SettingError(f"{message}. See `{self.prog} --help`.")

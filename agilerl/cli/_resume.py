@@ -10,7 +10,7 @@ examples:
   agilerl resume runs/first --total-timesteps 500000"""
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str]) -> int:
     parser = Parser("resume", "Continue a run from its last finished generation.", _EXAMPLES)
     parser.add_argument("run_dir", metavar="RUN_DIR", help="the run's folder")
     parser.add_argument(
@@ -19,4 +19,4 @@ def main(argv: list[str]) -> None:
     add_shared_flags(parser)
     arguments = parser.parse(argv)
     result = resume(arguments.run_dir, arguments.total_timesteps, device=device(arguments))
-    print_result(result, as_json=arguments.json)
+    return print_result(result, as_json=arguments.json)

@@ -3,8 +3,10 @@
 import argparse
 import json
 import math
+import sys
 
 from agilerl.cli._parser import Parser
+from agilerl.runs._folder import RunFolder
 from agilerl.training.evolve import Result
 
 
@@ -21,15 +23,49 @@ def device(arguments: argparse.Namespace) -> str | None:
     return {True: "auto", False: "cpu", None: arguments.device}[arguments.cuda]
 
 
-def print_result(result: Result, as_json: bool) -> None:
-    if result.stopped_by == "target":
+def print_result(result: Result, as_json: bool) -> int:
+    """Print how the run ended, and return the exit status."""
+    if failure := _failure(result):
+        print(f"Error: {failure}", file=sys.stderr, flush=True)
+    elif result.stopped_by == "target":
         print("The run has reached its target fitness, so it trains no further.")
-    if not as_json:
-        print(
-            f"Best fitness {result.best_fitness:.6g} after {result.steps:,} steps per member.\n"
-            f"To use the best agent: agilerl.load({str(result.run_dir)!r})"
+    if as_json:
+        _print_summary(result)
+    elif not failure:
+        _print_best(result)
+    return 1 if failure else 0
+
+
+def _failure(result: Result) -> str | None:
+    advice = "Check the environment for NaN or infinite values, or lower the learning rate."
+    has_fitness = math.isfinite(result.best_fitness)
+    if result.stopped_by == "divergence":
+        kept = f" best.pt holds an earlier agent, with fitness {result.best_fitness:.6g}."
+        return (
+            f"Training diverged: every member went NaN after {result.steps:,} steps. "
+            f"{advice}{kept if has_fitness else ''}"
         )
-        return
+    if not has_fitness:
+        return f"The run has no usable agent: its best fitness is {result.best_fitness}. {advice}"
+    return None
+
+
+def _print_best(result: Result) -> None:
+    print(
+        f"Best fitness {result.best_fitness:.6g} after {result.steps:,} steps per member.\n"
+        f"To use the best agent: agilerl.load({str(result.run_dir)!r})"
+    )
+    # The run's notes also cover a wrapper that the user's own function applies.
+    if any(
+        "NormalizeObservation" in note for note in RunFolder.info(result.run_dir).get("path", ())
+    ):
+        print(
+            "The checkpoint lacks NormalizeObservation's statistics. The agent expects "
+            "observations scaled as in training, so it may do worse under a fresh wrapper."
+        )
+
+
+def _print_summary(result: Result) -> None:
     summary = {
         "best_fitness": result.best_fitness if math.isfinite(result.best_fitness) else None,
         "steps": result.steps,

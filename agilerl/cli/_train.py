@@ -9,7 +9,7 @@ from agilerl.cli._shared import add_shared_flags, device, print_result
 from agilerl.errors import SettingError
 from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import preset_for, request
-from agilerl.training._settings import check_names, setting_names
+from agilerl.training._settings import is_setting, setting_names
 from agilerl.training.evolve import evolve
 from agilerl.training.presets import PRESETS, Preset
 
@@ -46,7 +46,7 @@ examples:
   agilerl train configs/lunar_lander.yaml --run-dir runs/lander"""
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str]) -> int:
     parser = _parser()
     arguments, others = parser.parse_with_others(argv)
     values = vars(arguments) | {"training.device": device(arguments)}
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
         overrides[key] = value
     asked = request(arguments.source, overrides)
     _check_flags(preset_for(asked), [name for name in others if "." not in name], parser)
-    print_result(evolve(asked, run_dir=arguments.run_dir), as_json=arguments.json)
+    return print_result(evolve(asked, run_dir=arguments.run_dir), as_json=arguments.json)
 
 
 def _parser() -> Parser:
@@ -73,7 +73,7 @@ def _parser() -> Parser:
     parser.add_argument(
         "--env-kwargs",
         dest="environment.config",
-        type=_yaml,
+        type=_keywords,
         metavar="YAML",
         help="keyword arguments for the environment",
     )
@@ -96,6 +96,16 @@ def _yaml(text: str) -> Any:
     return parse_yaml(text, source=repr(text))
 
 
+def _keywords(text: str) -> dict[str, Any]:
+    value = _yaml(text)
+    if not isinstance(value, dict) or not all(str(key).isidentifier() for key in value):
+        raise argparse.ArgumentTypeError(
+            f"expected keys and values, as in --env-kwargs '{{size: 5, slippery: false}}', "
+            f"not {text!r}"
+        )
+    return value
+
+
 def _usual_settings(preset: Preset) -> str:
     settings = preset.sections()["algorithm"]
     flags = [f"{as_flag(name)}={value}" for name, value in settings.items() if name != "name"]
@@ -111,7 +121,5 @@ def _usual_settings(preset: Preset) -> str:
 def _check_flags(preset: Preset, names: list[str], parser: Parser) -> None:
     """A flag that is no setting may be a misspelling of a setting or of the command's own flags."""
     for name in names:
-        try:
-            check_names(preset, [name])
-        except SettingError:
-            raise parser.unknown_flag(name, setting_names(preset)) from None
+        if not is_setting(preset, name):
+            raise parser.unknown_flag(name, setting_names(preset))

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from agilerl.runs._pipe import forgiving
 from agilerl.runs.records import GenerationRecord, MemberRecord
 
 _MAX_HYPERPARAMETER_COLUMNS = 3
@@ -18,7 +19,7 @@ class ConsoleReporter:
     """Reports a run to `stream`, by default standard output."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
-        self._stream = sys.stdout if stream is None else stream
+        self._stream = forgiving(sys.stdout if stream is None else stream)
         self._console = Console(file=self._stream, markup=False, emoji=False, highlight=False)
         self._interactive = self._stream.isatty() and not self._console.is_dumb_terminal
         self._bar: progress.Progress | None = None

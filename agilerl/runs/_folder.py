@@ -7,7 +7,7 @@ import platform
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any, Self
 import yaml
 
 from agilerl import __version__
-from agilerl.errors import CheckpointError
+from agilerl.errors import AgileRLError, CheckpointError
 from agilerl.runs import _history
 from agilerl.runs._lock import try_lock
 from agilerl.runs.records import GenerationRecord
@@ -79,6 +79,11 @@ class RunFolder:
     def is_run(path: str | os.PathLike[str]) -> bool:
         return (_absolute(path) / _HEADER).is_file()
 
+    @staticmethod
+    def info(path: str | os.PathLike[str]) -> dict[str, Any]:
+        """The facts that `write_info` has recorded. Needs no lock."""
+        return _read_header(_absolute(path))["info"]
+
     def append(self, record: GenerationRecord) -> None:
         """Add a generation to the metrics and the lineage, and sync them."""
         _history.append(self.path, record)
@@ -101,6 +106,24 @@ class RunFolder:
 
     def write_manifest(self, manifest: Mapping[str, Any]) -> None:
         _write_manifest(self.path, manifest)
+
+    @contextlib.contextmanager
+    def restored_if_refused(self) -> Iterator[None]:
+        """Put the manifest and the header back if bad input ends a run before it saves again."""
+        files = (self.manifest_path, self.path / _HEADER)
+        before = {file: file.read_bytes() for file in files if file.exists()}
+        saved_at = self._saved_at()
+        try:
+            yield
+        except AgileRLError:
+            if self._saved_at() == saved_at:
+                for file, data in before.items():
+                    if file.read_bytes() != data:
+                        write_atomically(file, data)
+            raise
+
+    def _saved_at(self) -> int | None:
+        return self.state_path.stat().st_mtime_ns if self.state_path.exists() else None
 
     def discard(self) -> None:
         """Undo `create`, for a run that was refused before it trained."""

@@ -1,5 +1,6 @@
 """Turn a manifest into the objects that the generation loop takes."""
 
+import dataclasses
 import inspect
 import random
 from collections.abc import Callable
@@ -10,9 +11,10 @@ import torch
 
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.components.replay_buffer import ReplayBuffer
-from agilerl.errors import SettingError
+from agilerl.errors import CheckpointError, SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
+from agilerl.modules.configs import CnnNetConfig, MlpNetConfig
 from agilerl.training._manifest import Manifest, Range
 from agilerl.training._off_policy import OffPolicyTrainer
 from agilerl.training._on_policy import OnPolicyTrainer
@@ -58,6 +60,7 @@ def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: b
         settings["num_envs"] = recipe.num_envs
     if training.checkpoint is not None and not resuming:
         return _from_checkpoint(cls, training.checkpoint, training.pop_size, settings, device)
+    _refuse_layer_settings(manifest.network)
     return cls.population(
         training.pop_size,
         *recipe.spaces(),
@@ -127,10 +130,21 @@ def make_evolution(
     )
 
 
+def _refuse_layer_settings(network: dict[str, Any]) -> None:
+    homes = ((MlpNetConfig, "encoder_config or head_config"), (CnnNetConfig, "encoder_config"))
+    for config, home in homes:
+        for setting in dataclasses.fields(config):
+            if setting.name in network:
+                raise SettingError(f"network: {setting.name} goes under {home}.")
+
+
 def _from_checkpoint(
     cls: Any, path: str, size: int, settings: dict[str, Any], device: str
 ) -> list[Any]:
-    founder = cls.load(path, device)
+    try:
+        founder = cls.load(path, device)
+    except OSError as error:
+        raise CheckpointError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
     for name, value in settings.items():
         if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):

@@ -98,6 +98,13 @@ def _source(name: str, path: str | None) -> str | Factory:
     """An id or a factory, from `Id-v0`, `module:Id-v0` or `module:callable`."""
     module, colon, rest = name.partition(":")
     if not colon:
+        is_dotted = "." in name and all(part.isidentifier() for part in name.split("."))
+        is_known = any(spec.name == name for spec in gymnasium.registry.values())
+        if (is_dotted or name.endswith(".py")) and not is_known:
+            raise SettingError(
+                f"Unknown environment {name!r}. Your own needs a colon, as module:callable. "
+                "For `make` in envs/maze.py, write envs.maze:make."
+            )
         return name
     imported = _import(module, path)
     is_id = rest in gymnasium.registry and not hasattr(imported, rest)

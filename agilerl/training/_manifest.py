@@ -3,13 +3,16 @@
 The call, the flags and the YAML are three spellings of it. Tunable defaults live in `presets/`.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from agilerl.errors import SettingError, unknown_name
+from agilerl.errors import SettingError, nearest_name, unknown_name
+from agilerl.training._manifest_names import CONVERSIONS, SPELLINGS
+from agilerl.training.presets import PRESETS
 
 __all__: list[str] = []
 
@@ -193,6 +196,9 @@ def explain(error: pydantic.ValidationError, *within: str) -> SettingError:
                 reason = str(problem["ctx"]["error"])
             case "missing":
                 reason = "is required"
+            case "literal_error":
+                choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
+                reason = str(unknown_name("value", problem["input"], choices))
             case "model_type":
                 reason = f"expected keys and values, not {problem['input']!r:.80}"
             case "invalid-json-value":
@@ -203,14 +209,37 @@ def explain(error: pydantic.ValidationError, *within: str) -> SettingError:
     return SettingError("\n".join(lines))
 
 
+def keys_by_name(settings: Iterable[str]) -> dict[str, str]:
+    """The dotted key for each name, in any spelling. `settings` are the algorithm's."""
+    keys = {
+        name: f"{section}.{name}"
+        for section, field in Manifest.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        for name in getattr(kind, "model_fields", ())
+        if name != "name"
+    }
+    keys |= {name: f"algorithm.{name}" for name in settings if name != "name"}
+    return keys | {name: key for key, names in SPELLINGS.items() for name in names if name}
+
+
+def meant_key(name: str, settings: Iterable[str]) -> str | None:
+    """The dotted key that `name` stands for, in any spelling or a misspelling of one."""
+    keys = keys_by_name(settings)
+    return keys.get(nearest_name(name, keys) or "")
+
+
 def unknown_key(key: object, section: type[BaseModel]) -> SettingError:
     """The error for a key that `section` lacks: where it belongs, or what was probably meant."""
-    homes = [
-        name
-        for name, field in Manifest.model_fields.items()
-        for kind in (field.annotation, *get_args(field.annotation))
-        if key in getattr(kind, "model_fields", ())
-    ]
-    if len(homes) == 1:
-        return SettingError(f"The key {key!r} belongs in the section {homes[0]!r}.")
-    return unknown_name("key", key, section.model_fields)
+    if key in CONVERSIONS:
+        return SettingError(f"Unknown key {key!r}. {CONVERSIONS[str(key)]}")
+    settings = (name for preset in PRESETS for name in preset.sections()["algorithm"])
+    meant = keys_by_name(settings).get(str(key))
+    return misplaced(key, meant) if meant else unknown_name("key", key, section.model_fields)
+
+
+def misplaced(name: object, key: str) -> SettingError:
+    """The error for a `name` in a manifest that stands for the dotted `key`."""
+    section, _, leaf = key.rpartition(".")
+    if leaf == name:
+        return SettingError(f"The key {name!r} belongs in the section {section!r}.")
+    return SettingError(f"Unknown key {name!r}. Did you mean {key!r}?")

@@ -11,7 +11,7 @@ from agilerl.errors import SettingError
 from agilerl.runs._folder import BEST, RunFolder
 from agilerl.training._manifest import Manifest, unknown_key
 from agilerl.training._manifest_file import read_manifest
-from agilerl.training.presets import Preset, find_preset
+from agilerl.training.presets import Preset, find_preset, is_algorithm_name
 
 Sections = dict[str, Any]
 
@@ -22,6 +22,7 @@ _ALIASES = {
     "training": {"population_size": "pop_size", "metrics_interval": "evo_steps"},
 }
 OFF_POLICY_KEYS = ("learning_delay", "eps_start", "eps_end", "eps_decay")
+_CLASSIC_SECTIONS = ("INIT_HP", "MUTATION_PARAMS", "NET_CONFIG")
 _OTHER_ENCODERS = ("encoder_cls", "simba", "recurrent")
 # A preset is shortened until a run has this many generations, and spends only one of them waiting.
 _FEWEST_GENERATIONS = 5
@@ -36,7 +37,7 @@ def request(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Secti
         sections = _canonical(source)
     elif not isinstance(source, str | os.PathLike):
         raise SettingError(f"Name an algorithm, such as 'ppo', or a manifest, not {source!r}.")
-    elif isinstance(source, str) and source.isidentifier():
+    elif isinstance(source, str) and is_algorithm_name(source):
         sections = {"algorithm": {"name": source}}
     else:
         sections = _canonical(read_manifest(source))
@@ -84,6 +85,11 @@ def resolve(asked: Sections, mlp_encoder: bool = True) -> Manifest:
 
 def _canonical(given: Mapping[str, Any]) -> Sections:
     """The sections with one spelling for each key, and none left empty."""
+    if classic := [name for name in _CLASSIC_SECTIONS if name in given]:
+        raise SettingError(
+            f"{classic[0]} belongs to AgileRL's classic YAML layout, which training scripts load "
+            "themselves. A manifest has sections such as `algorithm:` and `environment:`."
+        )
     sections = {}
     for name, section in _without_aliases(_plain(given), "").items():
         if name not in Manifest.model_fields:
@@ -94,6 +100,8 @@ def _canonical(given: Mapping[str, Any]) -> Sections:
             sections[name] = _without_aliases(section, name)
         elif section is not None:
             raise SettingError(f"{name}: expected keys and values, not {section!r:.80}.")
+    if isinstance(ranges := sections.get("mutation", {}).get("rl_hp_selection"), dict):
+        sections["mutation"]["rl_hp_selection"] = _without_aliases(ranges, "algorithm")
     return sections
 
 

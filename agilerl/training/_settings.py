@@ -8,7 +8,8 @@ from typing import Any
 import pydantic
 
 from agilerl.errors import SettingError, unknown_name
-from agilerl.training._manifest import Integer, Number, explain
+from agilerl.training._manifest import Integer, Number, explain, meant_key, misplaced
+from agilerl.training._manifest_names import CONVERSIONS, argument_for
 from agilerl.training.presets import Preset
 
 _SET_ELSEWHERE = {
@@ -22,6 +23,7 @@ _NOT_SETTINGS = {
     *("observation_space", "action_space", "index", "mut", "wrap"),
     *("accelerator", "actor_network", "critic_network"),
 }
+_RUN_ARGUMENTS = ("run_dir", "callback", "verbose")
 _CHECKED_AS: dict[Any, Any] = {
     int: Integer,
     float: Number,
@@ -39,14 +41,32 @@ def setting_names(preset: Preset) -> list[str]:
     return list(_parameters(preset))
 
 
-def check_names(preset: Preset, names: Iterable[str], or_meant: Iterable[str] = ()) -> None:
-    """Refuse a name that is not a setting. Torch is imported only if the preset lacks a name."""
-    usual = preset.sections()["algorithm"]
+def is_setting(preset: Preset, name: str) -> bool:
+    """Torch is imported only if the preset lacks the name."""
+    return name in preset.sections()["algorithm"] or name in setting_names(preset)
+
+
+def check_names(preset: Preset, names: Iterable[str], as_arguments: bool = False) -> None:
+    """Refuse a name that is not a setting, in the terms of a manifest or of `evolve`."""
     for name in names:
         if name in _SET_ELSEWHERE:
             raise SettingError(f"Set {name} as {_SET_ELSEWHERE[name]}, not under algorithm.")
-        if name not in usual and name not in (valid := setting_names(preset)):
-            raise unknown_name(f"{preset.class_name} setting", name, (*valid, *or_meant))
+        if not is_setting(preset, name):
+            raise _unknown_setting(preset, name, as_arguments)
+
+
+def _unknown_setting(preset: Preset, name: str, as_argument: bool) -> SettingError:
+    kind, settings = f"{preset.class_name} setting", setting_names(preset)
+    if name in CONVERSIONS:
+        return SettingError(f"Unknown {kind} {name!r}. {CONVERSIONS[name]}")
+    key = meant_key(name, settings)
+    if key is None:
+        return unknown_name(kind, name, [*settings, *(_RUN_ARGUMENTS if as_argument else ())])
+    if not (as_argument or key.startswith("algorithm.")):
+        return misplaced(name, key)
+    argument = argument_for(key)
+    advice = f"Did you mean {argument!r}?" if argument else f"Set {key} in a manifest."
+    return SettingError(f"Unknown {kind} {name!r}. {advice}")
 
 
 def typed(preset: Preset, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ after the run folder exists.
 """
 
 import contextlib
-import inspect
 import os
 import re
 import secrets
@@ -117,9 +116,8 @@ def evolve(
     }
     overrides = {key: value for key, value in arguments.items() if value is not None}
     asked = request(algorithm, overrides | given.as_overrides() | {"algorithm": settings})
-    check_names(
-        preset_for(asked), asked["algorithm"], or_meant=inspect.getfullargspec(evolve).kwonlyargs
-    )
+    for name in asked.get("algorithm", ()):
+        check_names(preset_for(asked), [name], as_arguments=name in settings)
     manifest = resolve(asked)
     recipe = make_recipe(manifest.environment, given)
     manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
@@ -153,7 +151,7 @@ def resume(
         callback, verbose: As for `evolve`.
     """
     _check_callback(callback)
-    with RunFolder.open(run_dir) as folder:
+    with RunFolder.open(run_dir) as folder, folder.restored_if_refused():
         if not folder.manifest_path.exists():
             raise CheckpointError(
                 f"{folder.path} has no manifest. If a train_* function started this run, "

@@ -1,14 +1,18 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
+import gymnasium as gym
 import pytest
 import torch
 import yaml
 
 import agilerl
 from agilerl.cli import main
+from agilerl.cli._shared import print_result
+from agilerl.training.evolve import Result
 
 SMALL = "--env-id CartPole-v1 --population 2 --num-envs 4 --evo-steps 64 --backend eager"
 
@@ -111,6 +115,24 @@ def test_track_logs_to_the_real_client_offline(tmp_path):
         (f"train ppo {SMALL} --lr 1 --learning-rate 2", "set already"),
         (f"train ppo {SMALL} --checkpoint gone.pt", "gone.pt"),
         (f"train ppo {SMALL} --capture-video", "See `agilerl train --help`"),
+        (f"train ppo {SMALL} --checkpoint .", "Cannot read the checkpoint"),
+        (f"train ppo {SMALL} --steps 9", "Did you mean '--total-timesteps'"),
+        (f"train ppo {SMALL} --max-steps 9", "Did you mean '--total-timesteps'"),
+        (f"train ppo {SMALL} --pop-size 2", "Did you mean '--population'"),
+        (f"train ppo {SMALL} --eval-loop 2", "Did you mean '--training.eval-loop'"),
+        (f"train dqn {SMALL} --buffer-size 9", "Did you mean '--replay-buffer.max-size'"),
+        (f"train ppo {SMALL} --num-steps 9", "learn_step = num_steps x num_envs"),
+        (f"train ppo {SMALL} --backend fusd", "Did you mean 'fused'"),
+        (f"train ppo {SMALL} --env-kwargs size=5", "--env-kwargs '{size: 5"),
+        (f"train ppo {SMALL} --env-kwargs {{size:5}}", "--env-kwargs '{size: 5"),
+        ("train ppo CartPole-v1", "--env-id CartPole-v1"),
+        ("train ppo --env-id myenv.make", "needs a colon"),
+        ("train td3", "td3 is not in this version"),
+        (f"train ppo {SMALL} --algorithm.pop-size 2", "belongs in the section 'training'"),
+        ("train rainbow-dqn", "not in this version"),
+        ("train sac_continuous_action", "not in this version"),
+        ("resume . --steps 9", "Did you mean '--total-timesteps'"),
+        ("resume . --pop-size 9", "See `agilerl resume --help`"),
         ("resume .", "not a run folder"),
         ("resume gone", "does not exist"),
         ("resume . --jsn", "Did you mean '--json'"),
@@ -119,7 +141,7 @@ def test_track_logs_to_the_real_client_offline(tmp_path):
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(run, command, message):
     status, out, err = run(command)
-    assert status != 0
+    assert status == 2
     assert message in err
     assert (out, len(err.splitlines()), os.listdir()) == ("", 1, [])
 
@@ -129,3 +151,55 @@ def test_a_system_error_gets_one_message(run, tmp_path):
     status, _, err = run(f"train ppo {SMALL} --run-dir file/run")
     assert (status, len(err.splitlines())) == (1, 1)
     assert "file" in err
+
+
+def test_a_refused_resume_leaves_the_run_as_it_was(run, tmp_path):
+    run(f"train dqn {SMALL} --total-timesteps 64 --run-dir first")
+    shutil.rmtree("first/replay")
+    before = {file: file.read_bytes() for file in tmp_path.glob("first/*")}
+    status, _, err = run("resume first --total-timesteps 6000")
+    assert (status, "replay" in err) == (2, True)
+    assert {file: file.read_bytes() for file in tmp_path.glob("first/*")} == before
+
+
+def test_a_closed_pipe_does_not_stop_the_training(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = f"train ppo {SMALL} --total-timesteps 64 --run-dir first"
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(
+            [sys.executable, "-m", "agilerl", *command.split()],
+            cwd=tmp_path,
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert (tmp_path / "first/best.pt").exists()
+
+
+def nan_rewards(env):
+    return gym.wrappers.TransformReward(env, lambda reward: float("nan"))
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_diverged_run_fails_plainly(run):
+    command = f"train ppo {SMALL} --total-timesteps 64 --wrapper {__name__}:nan_rewards"
+    status, out, err = run(command)
+    *warnings, error = err.splitlines()
+    assert (status, "To use the best agent" in out) == (1, False)
+    assert error.startswith("Error: Training diverged")
+    assert {line.split()[0] for line in warnings} == {"Warning:"}
+    status, out, _ = run(command, "--json")
+    assert (status, json.loads(out.splitlines()[-1])["best_fitness"]) == (1, None)
+
+
+def test_a_run_without_a_finite_fitness_fails(capsys, tmp_path):
+    result = Result(None, float("nan"), [], 64, [], "max_steps", tmp_path, 0)
+    assert print_result(result, as_json=False) == 1
+    assert "no usable agent" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
+def test_the_closing_lines_say_if_the_checkpoint_lacks_statistics(run, wrapper):
+    _, out, _ = run(f"train ppo {SMALL} --total-timesteps 64 --wrapper {wrapper}")
+    assert ("checkpoint lacks" in out.splitlines()[-1]) == (wrapper == "NormalizeObservation")

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, nearest_name
 from agilerl.training._manifest import Manifest
 from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import request, resolve
@@ -115,6 +115,9 @@ def test_an_algorithm_is_found_in_any_case_or_suggested():
         ({"seed": 1}, "'seed' belongs in the section 'training'"),
         ({"training.num_envs": 1}, "belongs in the section 'environment'"),
         ({"training": {"pop_size": 2, "population_size": 3}}, "same setting"),
+        ({"training.lr": 0.1}, "'lr' belongs in the section 'algorithm'"),
+        ({"training.total_timesteps": 1}, "Did you mean 'training.max_steps'"),
+        ({"INIT_HP": {"ALGO": "PPO"}}, "classic YAML layout"),
         ({"training": 5}, "training: expected keys and values"),
         ({"training.pop_size": 0}, "training.pop_size: should be greater than 0, not 0"),
         ({"training.pop_size": True}, "training.pop_size: expected a number"),
@@ -137,3 +140,16 @@ def test_an_algorithm_is_found_in_any_case_or_suggested():
 def test_a_bad_manifest_is_refused_with_the_cause(overrides, message):
     with pytest.raises(SettingError, match=message):
         manifest_of("ppo", overrides)
+
+
+def test_a_mutation_range_takes_a_setting_s_alias():
+    ranges = {"mutation.rl_hp_selection.learning_rate": {"min": 1e-4, "max": 1e-2}}
+    assert list(manifest_of("ppo", ranges).mutation.rl_hp_selection) == ["lr"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("pp0", "ppo"), ("lrr", "lr"), ("pop_size", None), ("max_steps", None), ("td3", None)],
+)
+def test_only_a_misspelling_gets_a_suggestion(typed, meant):
+    assert nearest_name(typed, ["ppo", "lr", "batch_size", "evo_steps"]) == meant

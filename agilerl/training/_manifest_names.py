@@ -1,0 +1,45 @@
+"""What a manifest key is called as a flag, as an argument of `evolve`, and in other libraries."""
+
+# manifest key: its flag, its argument, then other names that people try
+SPELLINGS = {
+    "environment.name": ("env_id", "env", "env_name"),
+    "environment.config": ("env_kwargs", "env_kwargs"),
+    "environment.wrappers": ("wrapper", "wrappers"),
+    "environment.num_envs": ("num_envs", "num_envs", "n_envs"),
+    "training.pop_size": ("population", "population", "population_size"),
+    "training.max_steps": ("total_timesteps", "steps", "timesteps", "total_steps"),
+    "training.evo_steps": ("evo_steps", "evo_steps", "metrics_interval"),
+    "training.target_score": ("target", "target"),
+    "training.seed": ("seed", "seed"),
+    "training.device": ("device", "device", "cuda"),
+    "training.backend": ("backend", "backend"),
+    "training.checkpoint": ("checkpoint", "checkpoint"),
+    "training.save_model": ("save_model", None),
+    "training.learning_delay": (None, None, "learning_starts"),
+    "training.eps_start": (None, None, "start_e"),
+    "training.eps_end": (None, None, "end_e"),
+    "algorithm.lr": ("learning_rate", "lr"),
+    "network": (None, "net_config"),
+    "replay_buffer.max_size": (None, None, "memory_size", "buffer_size"),
+    "tracking.wandb": ("track", "track"),
+    "tracking.project": ("wandb_project_name", None, "wandb_project"),
+    "tracking.entity": ("wandb_entity", None),
+}
+# Settings of other libraries whose values need converting.
+CONVERSIONS = {
+    "num_steps": "PPO's rollout is learn_step = num_steps x num_envs.",
+    "n_steps": "PPO's rollout is learn_step = n_steps x num_envs.",
+    "num_minibatches": "PPO's minibatch is batch_size = learn_step / num_minibatches.",
+}
+
+
+def flag_for(key: str) -> str:
+    """The flag that sets `key`, with underscores and without its dashes."""
+    return SPELLINGS.get(key, (None,))[0] or key.removeprefix("algorithm.")
+
+
+def argument_for(key: str) -> str | None:
+    """The argument of `evolve` that sets `key`, if there is one."""
+    if key.startswith("algorithm."):
+        return key.removeprefix("algorithm.")
+    return SPELLINGS.get(key, (None, None))[1]
