@@ -12,7 +12,7 @@ from agilerl.cohort._member import Adam, Member, float_tensors, trained_by, uniq
 from agilerl.errors import SettingError, unknown_name
 
 BACKENDS = ("auto", "fused", "eager", "modules")
-#: Past this many weights in a layer, torch's BLAS is as fast as the fused kernel.
+#: The most weights in a layer for the fused kernel. At four times this, torch's BLAS draws level.
 _FUSED_WEIGHTS = 512 * 512
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOKS]

@@ -95,9 +95,6 @@ def run_generations(
                 loop.evolve_and_record(run, generation.record, after_selection)
             if generation.stopped:
                 stopped_by = "callback"
-            elif not any(map(_is_finite, run.population)):
-                warnings.warn("Every member has diverged to NaN: the run stops.", RuntimeWarning, 2)
-                stopped_by = "divergence"
     return Outcome(
         run.population,
         run.fitnesses,
@@ -110,6 +107,9 @@ def run_generations(
 
 
 def _finished(run: RunState, max_steps: int, target: float | None) -> str | None:
+    if run.generation and not any(map(_is_finite, run.population)):
+        warnings.warn("Every member has diverged to NaN: the run stops.", RuntimeWarning, 3)
+        return "divergence"
     if target is not None and run.best_fitness >= target:
         return "target"
     return "max_steps" if run.steps >= max_steps else None
