@@ -17,6 +17,7 @@ from agilerl.errors import CheckpointError, SettingError
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
+from agilerl.training._memory import release_freed_memory
 from agilerl.training._state import RunState, load_state, save_state
 from agilerl.training._trainer import Trained, Trainer
 
@@ -88,13 +89,15 @@ def run_generations(
         stopped_by = None
         while not (stopped_by := stopped_by or _finished(run, max_steps, target)):
             generation = loop.train_and_evaluate(run)
+            release_freed_memory()
             try:
                 if callback is not None:
                     callback(generation)
             finally:  # the generation has been paid for, so it is kept
                 loop.evolve_and_record(run, generation.record, after_selection)
-            if generation.stopped:
-                stopped_by = "callback"
+            stopped_by = "callback" if generation.stopped else None
+            del generation  # it holds the culled agents
+            release_freed_memory()
     return Outcome(
         run.population,
         run.fitnesses,

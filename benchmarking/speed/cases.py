@@ -65,4 +65,6 @@ CASES = [
     Case("ppo-sb3", "`ppo-cartpole`", Run(OURS, "ppo-cartpole"), Run(SB3, "ppo-sb3")),
     Case("ppo-long", "8 PPO members, generations of 1,024 steps", Run(OURS, "ppo-long")),
     Case("dqn-long", "6 DQN members, generations of 32 steps", Run(OURS, "dqn-long")),
+    Case("ppo-long-capped", "networks cannot outgrow their start", Run(OURS, "ppo-long-capped")),
+    Case("dqn-long-capped", "networks cannot outgrow their start", Run(OURS, "dqn-long-capped")),
 ]

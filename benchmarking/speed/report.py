@@ -120,17 +120,23 @@ def growth_table(measured: Measured) -> str:
     def row(case: Case, sides: Comparison) -> list[str]:
         megabytes = sides.ours[0]["megabytes"]
         size = len(megabytes)
-        quarters = [mean(megabytes[size * i // 4 : size * (i + 1) // 4]) for i in range(4)]
+
+        def by_quarter(values: list[float]) -> str:
+            means = (mean(values[size * i // 4 : size * (i + 1) // 4]) for i in range(4))
+            return ", ".join(f"{value:,.0f}" for value in means)
+
         growth = megabytes[-1] / megabytes[size // 4 - 1] - 1
         return [
             f"`{case.name}`: {case.description}",
             str(size),
-            ", ".join(f"{quarter:,.0f}" for quarter in quarters),
+            by_quarter([count / 1000 for count in sides.ours[0]["parameters"]]),
+            by_quarter(megabytes),
             f"{growth:+.1%}",
             verdict(growth <= FLAT),
         ]
 
-    header = ["Case", "Generations", "Mean MB by quarter", "Growth after the first quarter"]
+    header = ["Case", "Generations", "Thousand parameters by quarter", "MB by quarter"]
+    header.append("Growth after the first quarter")
     rows = [row(case, sides) for case, sides in measured.items()]
     return markdown_table([*header, f"Target: within {FLAT:.0%}"], rows)
 

@@ -14,6 +14,7 @@ from benchmarking.speed.results import Results
 def measurement(seconds, **changes):
     counts = {"env_steps": 1000, "updates": 100, "update_rows": 4000, "eval_steps": 500}
     rest = {"members": 8, "best_fitness": 1, "peak_megabytes": 400, "megabytes": [300] * 4}
+    rest["parameters"] = [1000] * 8
     return {"seconds": seconds, "core_share": 1, "date": "today", **counts, **rest, **changes}
 
 

@@ -2,6 +2,7 @@ import copy
 import functools
 import os
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -281,3 +282,21 @@ def test_a_run_never_overwrites_another():
     with pytest.raises(CheckpointError, match="already holds a run"):
         evolve(run_dir="first")
     assert same_weights(agilerl.load("first/best.pt"), first.best)
+
+
+@pytest.mark.full
+def test_the_lunar_lander_manifest_runs_on_box2d_and_resumes_exactly(tmp_path):
+    manifest = Path(__file__).parents[2] / "configs" / "lunar_lander.yaml"
+    options = {"population": 2, "num_envs": 4, "evo_steps": 600, "verbose": False}
+    options["net_config"] = {"latent_dim": 16}
+    whole = agilerl.evolve(manifest, steps=6000, run_dir=tmp_path / "whole", **options)
+
+    def stop_early(generation):
+        if generation.number == 4:
+            generation.stop()
+
+    agilerl.evolve(
+        manifest, steps=6000, run_dir=tmp_path / "broken", callback=stop_early, **options
+    )
+    resumed = agilerl.resume(tmp_path / "broken", verbose=False)
+    assert resumed.history[-1].members == whole.history[-1].members

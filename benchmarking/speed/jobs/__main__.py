@@ -17,8 +17,11 @@ JOBS: dict[str, Callable[[float, int], dict[str, Any]]] = {
     **{name: partial(populations.evolve, name) for name in HEADLINE},
     **{name: partial(populations.evolve, name) for name in populations.VARIANTS},
     **{f"{name}-own-env": partial(populations.evolve_on_own_env, name) for name in HEADLINE},
-    "ppo-long": partial(populations.evolve_for_long, "ppo-long"),
-    "dqn-long": partial(populations.evolve_for_long, "dqn-long"),
+    **{
+        name: partial(populations.evolve_for_long, name)
+        for name in populations.VARIANTS
+        if "-long" in name
+    },
     "ppo-handwritten": handwritten.ppo,
     "dqn-handwritten": handwritten.dqn,
     "ppo-sb3": baselines.ppo,

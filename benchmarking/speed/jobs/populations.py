@@ -45,6 +45,21 @@ VARIANTS = {
 LONG_GENERATIONS = 200
 
 
+def capped(net: dict[str, Any]) -> dict[str, Any]:
+    """`net`, free to shrink and grow back, but never past the size that it starts with."""
+    (width,) = net["head_config"]["hidden_size"]
+    limits = {"min_mlp_nodes": 16, "max_mlp_nodes": width, "max_hidden_layers": 1}
+    blocks = {block: net[block] | limits for block in ("encoder_config", "head_config")}
+    return net | blocks | {"max_latent_dim": net["latent_dim"]}
+
+
+VARIANTS |= {
+    f"{name}-capped": (*row[:3], capped(row[3]), *row[4:])
+    for name, row in VARIANTS.items()
+    if name.endswith("-long")
+}
+
+
 def evolve(name: str, scale: float, seed: int, **overrides: Any) -> dict[str, Any]:
     """Run a workload with some of the loop's arguments replaced, and watch its generations."""
     loop = "train_on_policy" if (WORKLOADS | VARIANTS)[name][0] == "PPO" else "train_off_policy"
@@ -68,7 +83,7 @@ def evolve(name: str, scale: float, seed: int, **overrides: Any) -> dict[str, An
     with mock.patch.dict(WORKLOADS, VARIANTS), mock.patch.object(module, loop, watched_train):
         result = workloads.run(name, None, scale, seed)
     sizes = {"first_parameters": parameters[0], "mean_parameters": mean(parameters[1:])}
-    return result | sizes | {"megabytes": megabytes}
+    return result | sizes | {"megabytes": megabytes, "parameters": parameters[1:]}
 
 
 def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
@@ -81,5 +96,5 @@ def evolve_for_long(name: str, scale: float, seed: int) -> dict[str, Any]:
     """Run many short generations, to see whether memory grows."""
     from agilerl.components.replay_buffer import ReplayBuffer
 
-    overrides = {"eval_steps": 16, "memory": ReplayBuffer(1024)} if name == "dqn-long" else {}
+    overrides = {"eval_steps": 16, "memory": ReplayBuffer(1024)} if "dqn" in name else {}
     return evolve(name, max(1, scale * LONG_GENERATIONS / GENERATIONS), seed, **overrides)
