@@ -30,6 +30,7 @@ def net(encoder=(16,), head=(16,), latent=16, **options):
 
 
 def observations(space, *shape):
+    space.seed(int(torch.randint(2**31, ())))
     samples = [space.sample() for _ in range(int(np.prod(shape)))]
     stacked = map_tree(lambda *parts: as_tensor(np.stack(parts)), *samples)
     return map_tree(lambda t: t.unflatten(0, shape), stacked)

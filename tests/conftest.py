@@ -10,6 +10,7 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _seeded_and_offline(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that a subprocess rounds as this one does
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)

@@ -67,6 +67,8 @@ def unlike_members(subject, nets=UNLIKE_NETS, **shared):
 
 def check_invariant(subject, members, backend):
     """Stacked, each member gets what plain torch modules and torch's Adam give it alone."""
+    for member in members:  # or Adam turns a gradient that is only rounding error into a full step
+        member.optimizer.param_groups[0]["eps"] = 1e-5
     alone = [member.clone() for member in members]
     for agent in alone:
         agent.backend = "modules"

@@ -1,22 +1,24 @@
-# mypy: allow-untyped-defs
 """Forward, backward and Adam for dense networks, member after member, with no padding.
 
 Rows of a batch go through a network in tiles of 16. A tile's activations are laid out
 [feature, row], so every operation, layer norm included, is a vector operation over 16 rows
-whatever a layer's width. The signatures in the decorators are the functions' types.
+whatever a layer's width.
 """
 
 import math
 
-import numpy as np
 from numba import float32, float64, int64, void
+from numpy import ndarray
 
 from agilerl.cohort._fused.simd import (
     LANES,
+    Pointer,
+    Vector,
     absolute,
     at,
     floats,
     if_less,
+    inlined,
     kernel,
     load,
     nearest,
@@ -27,7 +29,6 @@ from agilerl.cohort._fused.simd import (
     store,
     total,
     transpose,
-    vector,
 )
 from agilerl.cohort._graph import ACTIVATIONS, NORM_EPS
 
@@ -47,8 +48,8 @@ PITCH = CHUNK + LANES
 _table, _counts, _rows, _batch = int64[:, :, ::1], int64[::1], float32[:, ::1], float32[:, :, ::1]
 
 
-@kernel(vector(vector), inline=True)
-def _exp(x):
+@inlined
+def _exp(x: Vector) -> Vector:
     x = if_less(x, -87.0, -87.0, if_less(87.0, x, 87.0, x))
     whole = nearest(x * 1.4426950408889634)
     r = x - whole * 0.693359375 + whole * 2.1219444e-4  # ln 2, in two parts
@@ -56,8 +57,8 @@ def _exp(x):
     return series * power_of_two(whole)
 
 
-@kernel(vector(vector), inline=True)
-def _normal_cdf(x):
+@inlined
+def _normal_cdf(x: Vector) -> Vector:
     """Abramowitz and Stegun 7.1.26, good to 1e-7."""
     t = 1 / (1 + absolute(x) * (0.3275911 / math.sqrt(2)))
     series = 1.421413741 + t * (-1.453152027 + t * 1.061405429)
@@ -65,8 +66,8 @@ def _normal_cdf(x):
     return if_less(x, 0, tail, 1 - tail)
 
 
-@kernel(vector(int64, vector), inline=True)
-def _activate(kind, x):
+@inlined
+def _activate(kind: int, x: Vector) -> Vector:
     if kind == _RELU:
         return if_less(x, 0, 0, x)
     if kind == _LEAKY_RELU:
@@ -84,8 +85,8 @@ def _activate(kind, x):
     return x
 
 
-@kernel(vector(int64, vector, vector), inline=True)
-def _slope(kind, x, y):
+@inlined
+def _slope(kind: int, x: Vector, y: Vector) -> Vector:
     """The derivative of y = activation(x)."""
     if kind == _RELU:
         return if_less(0, y, 1, 0)
@@ -105,7 +106,17 @@ def _slope(kind, x, y):
 
 
 @kernel(void(floats, int64, floats, int64, int64, floats, int64, int64, int64))
-def _add_product(c, c_row, a, a_row, a_column, b, b_row, rows, depth):
+def _add_product(
+    c: Pointer,
+    c_row: int,
+    a: Pointer,
+    a_row: int,
+    a_column: int,
+    b: Pointer,
+    b_row: int,
+    rows: int,
+    depth: int,
+) -> None:
     """C[rows, 16] += A[rows, depth] @ B[depth, 16]. Each matrix is a pointer and its strides."""
     blocked = rows - rows % 4
     for r in range(0, blocked, 4):
@@ -129,7 +140,7 @@ def _add_product(c, c_row, a, a_row, a_column, b, b_row, rows, depth):
 
 
 @kernel(void(_counts, floats, floats))
-def _layer_forward(layer, values, tile):
+def _layer_forward(layer: ndarray, values: Pointer, tile: Pointer) -> None:
     """Linear, norm, activation. Keeps the normalised values, then 1 / std, for the way back."""
     inputs, width, kind = layer[INPUTS], layer[OUTPUTS], layer[ACTIVATION]
     z, y, bias = at(tile, layer[NORMED]), at(tile, layer[RESULT]), at(values, layer[BIAS])
@@ -159,7 +170,15 @@ def _layer_forward(layer, values, tile):
 
 
 @kernel(void(_table, _counts, _counts, _rows, _batch, _batch, _batch))
-def forward(table, depths, rows, values, x, tiles, out):
+def forward(
+    table: ndarray,
+    depths: ndarray,
+    rows: ndarray,
+    values: ndarray,
+    x: ndarray,
+    tiles: ndarray,
+    out: ndarray,
+) -> None:
     """Fill out[member, column, row] from x[member, row, feature], for each member's rows.
 
     `tiles` is [member, tile, tile size] to keep everything for `backward`, or [1, 1, tile size].
@@ -185,7 +204,9 @@ def forward(table, depths, rows, values, x, tiles, out):
 
 
 @kernel(void(_counts, floats, floats, floats, floats, floats))
-def _unactivate(layer, values, tile, dy, dz, sums):
+def _unactivate(
+    layer: ndarray, values: Pointer, tile: Pointer, dy: Pointer, dz: Pointer, sums: Pointer
+) -> None:
     """One tile's gradient, back through the activation and the norm, from dy to dz.
 
     Adds the gradients of the bias, the gain and the shift to sums[feature, 3, lane].
@@ -218,7 +239,17 @@ def _unactivate(layer, values, tile, dy, dz, sums):
 
 
 @kernel(void(_counts, floats, floats, floats, floats, int64, int64, int64, floats))
-def _layer_backward(layer, values, grads, tiles, slopes, size, count, to_source, scratch):
+def _layer_backward(
+    layer: ndarray,
+    values: Pointer,
+    grads: Pointer,
+    tiles: Pointer,
+    slopes: Pointer,
+    size: int,
+    count: int,
+    to_source: int,
+    scratch: Pointer,
+) -> None:
     """Add one layer's gradients over `count` tiles, and pass the gradient on to its source."""
     inputs, width = layer[INPUTS], layer[OUTPUTS]
     flipped = scratch
@@ -250,7 +281,18 @@ def _layer_backward(layer, values, grads, tiles, slopes, size, count, to_source,
 
 
 @kernel(void(_table, _counts, _counts, _rows, _rows, _batch, _batch, _batch, _rows, float32[::1]))
-def backward(table, depths, rows, values, grads, tiles, dout, dx, slopes, scratch):
+def backward(
+    table: ndarray,
+    depths: ndarray,
+    rows: ndarray,
+    values: ndarray,
+    grads: ndarray,
+    tiles: ndarray,
+    dout: ndarray,
+    dx: ndarray,
+    slopes: ndarray,
+    scratch: ndarray,
+) -> None:
     """Add to `grads` from dout[member, column, row], and fill `dx` unless it is empty.
 
     `slopes` is room for the gradients of one chunk's tiles, laid out as the tiles are.
@@ -296,7 +338,18 @@ def backward(table, depths, rows, values, grads, tiles, dout, dx, slopes, scratc
         _counts, _rows, _rows, int64, _rows, _rows, _rows, float32[::1], float32[::1], float64[::1]
     )
 )
-def adam(rows, values, grads, first, means, squares, steps, lr, max_norm, constants):
+def adam(
+    rows: ndarray,
+    values: ndarray,
+    grads: ndarray,
+    first: int,
+    means: ndarray,
+    squares: ndarray,
+    steps: ndarray,
+    lr: ndarray,
+    max_norm: ndarray,
+    constants: ndarray,
+) -> None:
     """Clip and step the members that have rows, over the columns that begin at `first`."""
     beta1, beta2, eps, width = constants[0], constants[1], constants[2], means.shape[1]
     for m in range(len(rows)):
@@ -306,7 +359,7 @@ def adam(rows, values, grads, first, means, squares, steps, lr, max_norm, consta
         grad = at(start(grads), m * grads.shape[1] + first)
         mean, square = at(start(means), m * width), at(start(squares), m * width)
         clip = 1.0
-        if max_norm[m] < np.inf:
+        if max_norm[m] < math.inf:
             norm = splat(0)
             for i in range(0, width, LANES):
                 norm += load(grad, i) * load(grad, i)

@@ -30,21 +30,28 @@ class _VectorModel(models.PrimitiveModel):
 
 vector = _Vector()
 floats = types.CPointer(types.float32)
+#: For annotations, which numba does not read.
+Vector = Any
+Pointer = Any
+
+_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
-def kernel(signature: Any, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """Compile now. An inlined kernel is cached within its callers, and the others on disk."""
+def kernel(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile the function now, or load it from the cache on disk."""
 
     def build(function: Callable[..., Any]) -> Any:
-        options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
-        if inline:
-            return njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
         try:
-            return njit(signature, cache=True, **options)(function)
+            return njit(signature, cache=True, **_OPTIONS)(function)
         except (RuntimeError, OSError):  # nowhere to keep the cache
-            return njit(signature, **options)(function)
+            return njit(signature, **_OPTIONS)(function)
 
     return build
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A function that is compiled, and cached, within the kernels that call it."""
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
