@@ -67,14 +67,13 @@ class VectorLanes(Lanes):
             self.mask[self._resetting] = True  # the environment ignores these lanes' actions
 
     def _step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        valid, before = live & ~self._resetting, self.mask
+        valid = live & ~self._resetting
         obs, reward, terminated, truncated, info = self.env.step(actions[0])
         reward = np.where(valid, self._column(reward, float), 0)
         terminated, truncated = self._column(terminated, bool), self._column(truncated, bool)
         ended = terminated | truncated
         self.carry_on(obs, info, ended)
-        next_obs = self.obs
-        next_mask = self._mask(info) if before is not None else self.mask
+        next_obs, next_mask = self.obs, self._mask(info)
         if ended.any() and self._mode == AutoresetMode.SAME_STEP:
             next_obs = map_tree(np.copy, self.obs)
             for env in np.flatnonzero(ended):
