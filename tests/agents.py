@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 from agilerl.algorithms import DQN, PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
-from agilerl.components._batches import ReplayBatch
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
@@ -42,7 +41,7 @@ def dqn_batch(agent, members, rows):
         "action": torch.randint(agent.action_dim, (members, rows)),
         "reward": torch.randn(members, rows),
         "next_obs": observations(agent.observation_space, members, rows),
-        "terminated": torch.rand(members, rows) < 0.3,
+        "done": torch.rand(members, rows) < 0.3,
     }
 
 
@@ -67,7 +66,6 @@ class Subject:
     unlike: list  # settings in which four members differ
     action_spaces: list
     batch: Callable
-    update: Callable
     loop: Callable
     value: Callable  # what the agent expects from an observation
 
@@ -87,6 +85,10 @@ class Subject:
             options["mutation"] = Mutations(0.1, 0.4, 0.3, 0.2, 0, 0.3)
         return self.loop(env, "env", self.cls.__name__, pop, **{"verbose": False} | options)
 
+    def update(self, cohort, batch):
+        """One update. Returns the loss."""
+        return cohort.call(self.cls._update, batch)[0]
+
     def practise(self, agent, updates=3):
         """A few updates on random batches, as a cohort of one."""
         for _ in range(updates):
@@ -104,7 +106,6 @@ SUBJECTS = {
         [{"gamma": 0.9, "tau": 0.5}, {"gamma": 0.5}, {"tau": 0.01}, {}],
         [spaces.Discrete(3, start=2)],
         dqn_batch,
-        lambda cohort, batch: DQN._update(cohort, ReplayBatch(**batch, next_mask=None)),
         lambda *args, memory=None, **options: train_off_policy(
             *args, ReplayBuffer(300) if memory is None else memory, **options
         ),
@@ -125,7 +126,6 @@ SUBJECTS = {
             spaces.Box(-1, 1, ()),
         ],
         ppo_batch,
-        lambda cohort, batch: PPO._update(cohort, batch)[0],
         train_on_policy,
         lambda agent, obs: agent.critic(agent.preprocess_observation(obs)).item(),
     ),

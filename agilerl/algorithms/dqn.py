@@ -15,7 +15,7 @@ from agilerl.algorithms.core._settings import COUNT, FRACTION, POSITIVE, RATE, n
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
-from agilerl.components._batches import ReplayBatch
+from agilerl.components._batches import ReplayBatch, fields_of_one
 from agilerl.losses._value import best_action, q_learning_target
 from agilerl.networks.q_networks import QNetwork
 from agilerl.spaces._actions import check_action_space, to_space
@@ -35,7 +35,8 @@ class DQN(RLAlgorithm):
         double: The online network chooses the next action and the target network values it.
         normalize_images: Scale images to [0, 1] by their space's bounds.
         actor_network: A network of your own, from encoded observations to action values.
-        backend: "auto", or one of "fused", "eager" and "modules".
+        backend: "auto", or one of "fused", "graphs", "eager" and "modules".
+        precision: Of the networks' arithmetic: "float32", "tf32" or "bf16".
     """
 
     _DOMAINS: ClassVar = {
@@ -74,6 +75,7 @@ class DQN(RLAlgorithm):
         wrap: bool = True,
         *,
         backend: str = "auto",
+        precision: str = "float32",
     ) -> None:
         check_action_space(action_space, "DQN", (spaces.Discrete,))
         super().__init__(
@@ -81,6 +83,8 @@ class DQN(RLAlgorithm):
         )
         self._configure(
             backend,
+            precision,
+            wrap,
             batch_size=batch_size,
             lr=lr,
             learn_step=learn_step,
@@ -90,8 +94,8 @@ class DQN(RLAlgorithm):
             normalize_images=normalize_images,
             cudagraphs=cudagraphs,
         )
-        if cudagraphs:
-            warnings.warn("CUDA graphs are not supported yet: DQN runs without.", stacklevel=2)
+        if cudagraphs and (self.torch_device.type != "cuda" or backend not in ("auto", "graphs")):
+            warnings.warn("cudagraphs needs a CUDA device and its back end.", stacklevel=2)
         self.mut, self.net_config = mut, copy.deepcopy(net_config)
 
         (self.actor,) = self._own_copies(actor_network)
@@ -104,12 +108,15 @@ class DQN(RLAlgorithm):
 
     # Over a cohort's member axis.
 
-    @staticmethod
-    def _act(cohort: Cohort, obs: Any, mask: Tensor | None, epsilon: float = 0.0) -> Tensor:
+    @classmethod
+    def _act(
+        cls, cohort: Cohort, obs: Any, mask: Tensor | None, epsilon: Tensor | None = None
+    ) -> tuple[Tensor]:
         (q,) = cohort.forward(cohort.lead._encode(obs), "actor")
-        if epsilon > 0:
-            q = torch.where(torch.rand_like(q[..., :1]) < epsilon, torch.rand_like(q), q)
-        return best_action(q, mask)
+        if epsilon is not None:
+            explores = torch.rand_like(q[..., :1]) < epsilon[:, None, None]
+            q = torch.where(explores, torch.rand_like(q), q)
+        return (best_action(q, mask),)
 
     @staticmethod
     def _descend(cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]
@@ -132,10 +139,14 @@ class DQN(RLAlgorithm):
         return loss.detach()
 
     @classmethod
-    def _update(cls, cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]
-        loss = cls._descend(cohort, batch.encoded(cohort.lead._encode))
+    def _update(cls, cohort: Cohort, fields: dict[str, Any]) -> tuple[Tensor]:
+        """One update on rows of a replay buffer. Returns the loss."""
+        loss = cls._descend(cohort, cohort.lead._batch(fields))
         cohort.follow("actor_target", "actor", cohort.setting("tau"))
-        return loss
+        return (loss,)
+
+    def _batch(self, fields: dict[str, Any]) -> ReplayBatch:
+        return ReplayBatch.of_cohort(fields, self._codec, self.action_space).encoded(self._encode)
 
     def _switches(self) -> Hashable:
         return super()._switches(), self.double
@@ -154,17 +165,19 @@ class DQN(RLAlgorithm):
         """Each observation's best legal action, or with probability `epsilon` any legal one."""
         self._warn_unused(args, kwargs)
         with acting():
-            action = self._act(*self._alone(obs, action_mask), epsilon)
-        return to_space(self.action_space, action[0])
+            cohort, obs, mask = self._alone(obs, action_mask)
+            exploration = {"epsilon": epsilon} if epsilon > 0 else {}
+            (action,) = cohort.call(self._act, obs, mask, **exploration)
+        return to_space(self.action_space, action)[0]
 
     def learn(self, experiences: Any) -> float:
         """One update on a batch from `ReplayBuffer.sample`. Returns the loss."""
-        batch = ReplayBatch.of_one(experiences, self._codec, self.action_space)
-        cohort = self._cohort()
-        cohort.use_rows([batch.reward.shape[1]])
-        if not (self._overrides("update") or self._overrides("soft_update")):
-            return self._update(cohort, batch).item()
-        batch = batch.encoded(self._encode)
+        fields = fields_of_one(experiences, self.torch_device)
+        cohort = self._learning_cohort()
+        cohort.use_rows([fields["reward"].shape[1]])
+        if self._why_alone() is None:
+            return cohort.call(self._update, fields)[0].item()
+        batch = self._batch(fields)
         own = self._overrides("update")
         loss = self.update(*batch.columns()) if own else self._descend(cohort, batch)
         self.soft_update()
@@ -174,7 +187,7 @@ class DQN(RLAlgorithm):
         self, obs: Any, actions: Tensor, rewards: Tensor, next_obs: Any, dones: Tensor
     ) -> Tensor:
         """`learn`'s gradient step, on preprocessed observations and actions counted from zero."""
-        cohort = self._cohort()
+        cohort = self._learning_cohort()
         cohort.use_rows([len(rewards)])
         batch = ReplayBatch.from_columns(obs, actions, rewards, next_obs, dones)
         return self._descend(cohort, batch)[0]

@@ -14,7 +14,7 @@ from agilerl.algorithms.core._acting import acting
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._minibatches import Minibatches
+from agilerl.cohort._schedule import Schedule
 from agilerl.components._rollout import Rollout
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.errors import SettingError
@@ -52,7 +52,8 @@ class PPO(RLAlgorithm):
         share_encoders: The critic uses the actor's encoder, if both have one of the same shape.
         num_envs: How many environments `rollout_buffer` has room for.
         use_rollout_buffer: Keep a `rollout_buffer`, for `collect_rollouts` and `learn()`.
-        backend: "auto", or one of "fused", "eager" and "modules".
+        backend: "auto", or one of "fused", "graphs", "eager" and "modules".
+        precision: Of the networks' arithmetic: "float32", "tf32" or "bf16".
     """
 
     _DOMAINS: ClassVar = {
@@ -112,6 +113,7 @@ class PPO(RLAlgorithm):
         max_seq_len: int | None = None,
         *,
         backend: str = "auto",
+        precision: str = "float32",
     ) -> None:
         check_action_space(action_space, "PPO")
         refuse_recurrence(recurrent=recurrent)
@@ -120,6 +122,8 @@ class PPO(RLAlgorithm):
         )
         self._configure(
             backend,
+            precision,
+            wrap,
             batch_size=batch_size,
             lr=lr,
             learn_step=learn_step,
@@ -193,14 +197,25 @@ class PPO(RLAlgorithm):
         outputs, value = cohort.forward(cohort.lead._encode(obs), "actor", "critic")
         return cls._policy(cohort, outputs, mask), value.squeeze(-1)
 
-    @staticmethod
-    def _act(cohort: Cohort, obs: Any, mask: Tensor | None) -> Tensor:
+    @classmethod
+    def _act(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor]:
         (outputs,) = cohort.forward(cohort.lead._encode(obs), "actor")
-        return PPO._policy(cohort, outputs, mask).sample()
+        return (cls._policy(cohort, outputs, mask).sample(),)
 
     @classmethod
-    def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
-        """One step. Returns the loss [member], and the entropy and log ratio [member, row]."""
+    def _decide(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, ...]:
+        """A sampled action, its log-probability, the entropy and the value."""
+        policy, value = cls._assess(cohort, obs, mask)
+        action = policy.sample()
+        return action, policy.log_prob(action), policy.entropy(), value
+
+    @classmethod
+    def _value(cls, cohort: Cohort, obs: Any) -> tuple[Tensor]:
+        return (cohort.forward(cohort.lead._encode(obs), "critic")[0].squeeze(-1),)
+
+    @classmethod
+    def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, ...]:
+        """One step. Returns the loss, the entropy and the divergence from the old policy."""
         if cohort.lead._overrides("evaluate_actions"):
             log_prob, entropy, value = cohort.lead._own_evaluation(batch)
         else:
@@ -215,7 +230,9 @@ class PPO(RLAlgorithm):
         )
         loss = cohort.mean(rows, batch["valid"])
         cohort.step("optimizer", loss, cohort.setting("max_grad_norm"))
-        return loss.detach(), entropy.detach(), log_ratio.detach()
+        with torch.no_grad():
+            watched = entropy, approximate_kl(log_ratio)
+            return loss.detach(), *(cohort.mean(each, batch["valid"]) for each in watched)
 
     @classmethod
     def _learn(
@@ -223,22 +240,27 @@ class PPO(RLAlgorithm):
     ) -> dict[str, Tensor]:
         """Every member's passes over its `sizes` rows. Returns its mean loss and first entropy."""
         rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
-        batches = Minibatches(cohort, rows, sizes, [m.update_epochs for m in cohort.members])
-        limits = {i: m.target_kl for i, m in enumerate(cohort.members) if m.target_kl is not None}
-        losses, taken, first_entropy = [], [], None
-        for batch in batches:
-            loss, entropy, log_ratio = cls._update(cohort, batch)
-            losses.append(loss)
-            taken.append(cohort.rows.active)
-            if first_entropy is None:
-                first_entropy = cohort.mean(entropy, batch["valid"])
-            if due := [i for i in limits if batches.ended_epoch(i)]:
-                divergence = cohort.mean(approximate_kl(log_ratio), batch["valid"]).tolist()
-                for i in due:
-                    if divergence[i] > limits[i]:
-                        batches.stop(i)
-        assert first_entropy is not None
-        return {"loss": sum(losses) / torch.stack(taken).sum(0), "entropy": first_entropy}
+        data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+        members, stride = cohort.members, rows["valid"].shape[1]
+        left = np.array([m.update_epochs * (n > 0) for m, n in zip(members, sizes, strict=True)])
+        limits = np.array([np.inf if m.target_kl is None else m.target_kl for m in members])
+        losses, entropies, updates = [], [], 0
+        while left.any():
+            # A member with a limit makes one pass at a time, and stops if it has gone too far.
+            passes = np.where(limits < np.inf, left > 0, left)
+            schedule = Schedule.passes(sizes, [m.batch_size for m in members], passes, stride)
+            loss, entropy, divergence = cohort.repeat(cls._update, data, schedule)
+            taken = np.count_nonzero(schedule.counts, axis=1)
+            losses.append(loss.sum(1))
+            entropies.append(entropy[:, 0])
+            updates, left = updates + taken, left - passes
+            if left.any():
+                last = divergence[range(len(members)), taken - 1]
+                if replicas := cohort.lead._replicas:
+                    replicas.average_(last)
+                left[last.cpu().numpy() > limits] = 0
+        count = as_tensor(updates, cohort.device)
+        return {"loss": torch.stack(losses).sum(0) / count, "entropy": entropies[0]}
 
     @classmethod
     def _learn_from(cls, cohort: Cohort, rollout: Rollout) -> dict[str, Tensor]:
@@ -303,14 +325,13 @@ class PPO(RLAlgorithm):
         refuse_recurrence(hidden_state=hidden_state)
         self._warn_unused(args, kwargs)
         with acting():
-            policy, value = self._assess(*self._alone(obs, action_mask))
-            sample = policy.sample()
-            log_prob, entropy = policy.log_prob(sample), policy.entropy()
-        action = to_space(self.action_space, sample[0])
+            cohort, obs, mask = self._alone(obs, action_mask)
+            sample, *rest = cohort.call(self._decide, obs, mask)
+        action = to_space(self.action_space, sample)[0]
         if not self.training and isinstance(self.action_space, spaces.Box):
             action = self._for_env(action)
-        arrays = [t[0].float().cpu().numpy() for t in (log_prob, entropy, value)]
-        return action, arrays[0], arrays[1], arrays[2]
+        log_prob, entropy, value = (t.float().cpu().numpy()[0] for t in rest)
+        return action, log_prob, entropy, value
 
     def evaluate_actions(
         self, obs: Any, actions: Any, hidden_state: Any = None, action_mask: Any = None
@@ -353,14 +374,14 @@ class PPO(RLAlgorithm):
         are left out. Where `truncated[t]`, step t hit a time limit without terminating, and it
         bootstraps from the next value. `action_masks` are those that `get_action` was given.
         """
-        cohort = self._cohort()
+        cohort = self._learning_cohort()
         if experiences is not None:
             with torch.no_grad():
                 rollout = Rollout.from_steps(
                     experiences,
                     self._codec,
                     self.action_space,
-                    lambda obs: self._assess(*self._alone(obs, None))[1],
+                    lambda obs: cohort.call(self._value, self._alone(obs, None, cohort)[1])[0],
                     valid=self._extras[0] if valid is None else valid,
                     truncated=truncated,
                     action_masks=self._extras[1] if action_masks is None else action_masks,

@@ -1,13 +1,23 @@
 """The interface between a cohort and whatever runs its networks."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from agilerl.cohort._schedule import Schedule
+from agilerl.spaces._observations import first_leaf, map_tree, take_rows
+
+if TYPE_CHECKING:
+    from agilerl.cohort._cohort import Cohort
+
+#: What `Cohort.call` runs.
+Function = Callable[..., tuple[Tensor, ...]]
 
 
 class Rows:
@@ -31,19 +41,45 @@ class Rows:
         return self.mask / self.mask.sum(1, keepdim=True).clamp(min=1)
 
 
-class Backend(Protocol):
+class Backend(ABC):
     name: str
 
+    @abstractmethod
     def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
         """The outputs of networks that share an encoder."""
 
+    @abstractmethod
     def parameter(self, network: str, name: str) -> Tensor: ...
 
+    @abstractmethod
     def step(
         self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
     ) -> None: ...
 
+    @abstractmethod
     def follow(self, target: str, source: str, tau: Tensor) -> None: ...
+
+    def call(
+        self,
+        cohort: "Cohort",
+        function: Function,
+        inputs: tuple[Any, ...],
+        numbers: dict[str, float],
+    ) -> tuple[Tensor, ...]:
+        """Operation by operation. A back end that can record a function overrides this."""
+        tensors = {name: cohort.constant(name, value) for name, value in numbers.items()}
+        return function(cohort, *inputs, **tensors)
+
+    def repeat(
+        self, cohort: "Cohort", function: Function, data: Any, schedule: Schedule
+    ) -> tuple[Tensor, ...]:
+        results = []
+        for counts, index in schedule.padded(first_leaf(data).device):
+            cohort.use_rows(counts)
+            batch = map_tree(lambda rows: rows.to(cohort.device), take_rows(data, index))
+            results.append(self.call(cohort, function, (batch,), {}))
+        taken = torch.from_numpy(schedule.counts > 0).to(cohort.device)
+        return tuple(torch.stack(each, 1).where(taken, 0) for each in zip(*results, strict=True))
 
 
 @contextmanager

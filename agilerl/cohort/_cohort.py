@@ -4,18 +4,21 @@ An algorithm reaches its networks only through this class, so it is written once
 back end and for any number of members.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from agilerl import work
-from agilerl.cohort._backend import Backend, Rows
+from agilerl.cohort._backend import Backend, Function, Rows
 from agilerl.cohort._eager import EagerBackend
 from agilerl.cohort._graph import encoder_of, read_graph
 from agilerl.cohort._member import Member
 from agilerl.cohort._plain import ModulesBackend
+from agilerl.cohort._schedule import Schedule
 
 M = TypeVar("M", bound=Member)
 _CACHED_ROWS = 64
@@ -27,6 +30,7 @@ class Cohort(Generic[M]):
         self.device = members[0].torch_device
         self.rebuild(backend)
         self._settings: dict[str, tuple[list[float], Tensor]] = {}
+        self._readers: dict[str, Callable[[Any], float]] = {}
         self._known_rows: dict[tuple[int, ...], Rows] = {}
         self.rows = Rows([0] * len(members), self.device)
 
@@ -46,7 +50,35 @@ class Cohort(Generic[M]):
 
     def setting(self, name: str) -> Tensor:  # [member]
         """The members' current values of a numeric attribute."""
-        return self._tensor(name, [getattr(member, name) for member in self.members])
+        return self._read(name, attrgetter(name))
+
+    def rate(self, optimizer: str) -> Tensor:  # [member]
+        """The current learning rates of the members' optimizers of this name."""
+        return self._read(optimizer, lambda m: getattr(m, optimizer).param_groups[0]["lr"])
+
+    def constant(self, name: str, value: float) -> Tensor:  # [member]
+        return self._tensor(f"={name}", [value] * len(self))
+
+    def refresh_settings(self) -> None:
+        """Bring every tensor that `setting` and `rate` have given up to date, in place."""
+        for name, reader in self._readers.items():
+            self._read(name, reader)
+
+    def call(self, function: Function, *inputs: Any, **numbers: float) -> tuple[Tensor, ...]:
+        """`function(cohort, *inputs, **numbers)`, which a back end may record once and replay.
+
+        An input is None, or a tree of tensors [member, row, ...]. A number arrives as a tensor
+        [member]. The function returns a tuple of tensors that carry no gradient. It reads no value
+        on the host, and its Python depends only on shapes and on the members' switches.
+        """
+        return self.backend.call(self, function, inputs, numbers)
+
+    def repeat(self, function: Function, data: Any, schedule: Schedule) -> tuple[Tensor, ...]:
+        """Call an update on each batch of `data`, a tree of tensors [row, ...].
+
+        Its results [member] come back as [member, update], with 0 where a member sat out.
+        """
+        return self.backend.repeat(self, function, data, schedule)
 
     def use_rows(self, counts: Sequence[int]) -> None:
         """Say how many rows of the next batches are each member's. With none, it sits them out."""
@@ -79,23 +111,33 @@ class Cohort(Generic[M]):
 
     def step(self, optimizer: str, loss: Tensor, max_grad_norm: Tensor | None = None) -> None:
         """Differentiate `loss` [member], clip each member's gradient and step its optimizer."""
-        optimizers = [getattr(member, optimizer) for member in self.members]
-        lr = self._tensor(optimizer, [float(o.param_groups[0]["lr"]) for o in optimizers])
-        self.backend.step(optimizer, loss, self.rows, lr, max_grad_norm)
-        for stepped in optimizers:
-            stepped._opt_called = True  # or torch's schedulers warn that it never steps
-        work.counters["updates"] += len(self) - self.rows.counts.count(0)
-        work.counters["update_rows"] += sum(self.rows.counts)
+        self.backend.step(optimizer, loss, self.rows, self.rate(optimizer), max_grad_norm)
+        self.count_steps(optimizer, self.rows.array)
+
+    def count_steps(self, optimizer: str, counts: np.ndarray) -> None:
+        """Take note of steps on batches of these sizes."""
+        for member in self.members:
+            getattr(member, optimizer)._opt_called = True  # or torch's schedulers warn
+        work.counters["updates"] += int(np.count_nonzero(counts))
+        work.counters["update_rows"] += int(counts.sum())
 
     def follow(self, target: str, source: str, tau: Tensor) -> None:
         """Move the target networks of the members with rows a fraction `tau` towards `source`."""
         self.backend.follow(target, source, tau * self.rows.active)
 
+    def _read(self, name: str, reader: Callable[[Any], float]) -> Tensor:
+        self._readers[name] = reader
+        return self._tensor(name, [float(reader(member)) for member in self.members])
+
     def _tensor(self, name: str, values: list[float]) -> Tensor:
-        if name not in self._settings or self._settings[name][0] != values:
-            tensor = torch.tensor(values, dtype=torch.float32, device=self.device)
+        """Always the same tensor for a name, since a recording keeps its address."""
+        known, tensor = self._settings.get(name, (None, None))
+        if tensor is None:
+            tensor = torch.empty(len(values), dtype=torch.float32, device=self.device)
+        if known != values:
+            tensor.data.copy_(torch.tensor(values))
             self._settings[name] = values, tensor
-        return self._settings[name][1]
+        return tensor
 
 
 def layout(member: Member) -> Hashable:

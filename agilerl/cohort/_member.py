@@ -9,9 +9,18 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 
+class Replicas(Protocol):
+    """The processes that train copies of one agent, each on batches of its own."""
+
+    def average_(self, tensor: Tensor) -> None:
+        """Replace `tensor`, which is contiguous, with its mean over the processes."""
+
+
 class Member(Protocol):
     backend: str
+    precision: str
     batch_size: int
+    _replicas: Replicas | None
 
     @property
     def torch_device(self) -> torch.device: ...

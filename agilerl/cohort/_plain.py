@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agilerl.cohort._backend import Rows, inference_behaviour
+from agilerl.cohort._backend import Backend, Rows, inference_behaviour
 from agilerl.cohort._member import Member
 from agilerl.cohort._stackable import alteration
 from agilerl.errors import SettingError
@@ -15,7 +15,7 @@ from agilerl.networks.base import EvolvableNetwork
 from agilerl.spaces._observations import map_tree
 
 
-class ModulesBackend:
+class ModulesBackend(Backend):
     name = "modules"
 
     def __init__(self, members: Sequence[Member]) -> None:
@@ -48,8 +48,13 @@ class ModulesBackend:
         own = getattr(self.member, optimizer)
         own.zero_grad()
         loss.sum().backward()
+        parameters = [p for group in own.param_groups for p in group["params"]]
+        if replicas := self.member._replicas:
+            grads = [p.grad for p in parameters if p.grad is not None]
+            replicas.average_(mean := torch.cat([grad.flatten() for grad in grads]))
+            for grad, part in zip(grads, mean.split([g.numel() for g in grads]), strict=True):
+                grad.copy_(part.view(grad.shape))
         if max_norm is not None:
-            parameters = [p for group in own.param_groups for p in group["params"]]
             nn.utils.clip_grad_norm_(parameters, max_norm[0])  # type: ignore[arg-type]
         own.step()
 

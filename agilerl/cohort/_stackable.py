@@ -12,6 +12,7 @@ from agilerl.cohort._member import Adam, Member, float_tensors, trained_by, uniq
 from agilerl.errors import SettingError, unknown_name
 
 BACKENDS = ("auto", "fused", "eager", "modules")
+PRECISIONS = ("float32",)
 #: The most weights in a layer for the fused kernel. At four times this, torch's BLAS draws level.
 _FUSED_WEIGHTS = 512 * 512
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -83,7 +84,9 @@ def _is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
     )
 
 
-def check_backend(name: str, device: torch.device) -> None:
+def check_backend(name: str, precision: str, device: torch.device) -> None:
+    if precision not in PRECISIONS:
+        raise unknown_name("precision", precision, PRECISIONS)
     if name not in BACKENDS:
         raise unknown_name("back end", name, BACKENDS)
     if name == "fused" and device.type != "cpu":
@@ -92,7 +95,7 @@ def check_backend(name: str, device: torch.device) -> None:
 
 def choose_backend(member: Member) -> tuple[str, str | None]:
     """The back end for `member`, by a fixed rule, and why if it cannot stack."""
-    check_backend(member.backend, member.torch_device)
+    check_backend(member.backend, member.precision, member.torch_device)
     if member.backend == "modules":
         return "modules", "backend='modules' was asked for"
     if reason := _obstacle(member):

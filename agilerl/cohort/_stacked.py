@@ -1,6 +1,6 @@
 """What the eager and fused back ends have in common: the arena, and encoders that are not dense."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from agilerl.cohort._arena import Arena
-from agilerl.cohort._backend import Rows, inference_behaviour
+from agilerl.cohort._backend import Backend, Rows, inference_behaviour
 from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member
 from agilerl.errors import SettingError
@@ -39,7 +39,7 @@ def positions(arena: Arena, member: int, tensor: Tensor) -> Tensor:
     return torch.arange(first, first + tensor.numel()).view(tensor.shape)
 
 
-class StackedBackend(ABC):
+class StackedBackend(Backend):
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = members
         self.arena = Arena(members)
@@ -99,10 +99,13 @@ class StackedBackend(ABC):
     def step(
         self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
     ) -> None:
-        self.arena.grads[:, self.arena.moments[optimizer].columns].zero_()
+        grads = self.arena.grads[:, self.arena.moments[optimizer].columns].zero_()
         for parameter, grad in self._front_grads.items():
             parameter.grad = grad
         loss.sum().backward()
+        if replicas := self.members[0]._replicas:
+            replicas.average_(mean := grads.contiguous())
+            grads.copy_(mean)
         self._adam(optimizer, rows, lr, max_norm)
 
     def follow(self, target: str, source: str, tau: Tensor) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -47,33 +48,32 @@ class ReplayBatch:
         cls, fields: dict[str, Any], codec: ObservationCodec, action_space: spaces.Space
     ) -> Self:
         """From a buffer's fields, gathered as [member, row, ...]."""
-        shape, device = fields["reward"].shape[:2], codec.device
+        shape = fields["reward"].shape[:2]
 
         def observations(name: str) -> Any:
             return map_tree(lambda rows: rows.unflatten(0, shape), codec.rows(fields[name]))
 
         mask = fields.get("next_action_mask")
         if mask is not None:
-            mask = mask.to(device).reshape(*shape, -1) != 0
+            mask = mask.reshape(*shape, -1) != 0
             mask = mask | ~mask.any(-1, keepdim=True)  # a final state may have no legal action
         return cls(
             observations("obs"),
-            from_space(action_space, fields["action"].to(device), *shape),
-            fields["reward"].to(device).reshape(shape).float(),
+            from_space(action_space, fields["action"], *shape),
+            fields["reward"].reshape(shape).float(),
             observations("next_obs"),
-            fields["done"].to(device).reshape(shape) != 0,
+            fields["done"].reshape(shape) != 0,
             mask,
         )
 
-    @classmethod
-    def of_one(cls, experiences: Any, codec: ObservationCodec, action_space: spaces.Space) -> Self:
-        """From what a script passes to `learn`: a sample, or the five fields as a tuple."""
-        if isinstance(experiences, (tuple, list)) and len(experiences) == len(_REQUIRED):
-            experiences = dict(zip(_REQUIRED, experiences, strict=True))
-        fields = dict(flatten(experiences))
-        if missing := [name for name in _REQUIRED if not any(key[:1] == (name,) for key in fields)]:
-            raise SettingError(f"The batch has no {', '.join(missing)}.")
-        rows = fields.pop(("valid",)).reshape(-1) != 0 if ("valid",) in fields else slice(None)
-        return cls.of_cohort(
-            nest({k: v[rows][None] for k, v in fields.items()}), codec, action_space
-        )
+
+def fields_of_one(experiences: Any, device: torch.device) -> dict[str, Any]:
+    """What a script passes to `learn`, a sample or its five fields, as [member, row, ...]."""
+    if isinstance(experiences, (tuple, list)) and len(experiences) == len(_REQUIRED):
+        experiences = dict(zip(_REQUIRED, experiences, strict=True))
+    fields = dict(flatten(experiences))
+    if missing := [name for name in _REQUIRED if not any(key[:1] == (name,) for key in fields)]:
+        raise SettingError(f"The batch has no {', '.join(missing)}.")
+    if (valid := fields.pop(("valid",), None)) is not None:
+        fields = {key: rows[valid.reshape(-1) != 0] for key, rows in fields.items()}
+    return nest({key: rows.unsqueeze(0).to(device) for key, rows in fields.items()})

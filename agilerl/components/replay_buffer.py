@@ -85,10 +85,10 @@ class ReplayBuffer:
         """`batch_size` distinct rows, or every row if there are fewer."""
         if not len(self):
             raise SettingError("The replay buffer is empty: add transitions before sampling.")
-        index = self._draw(min(batch_size, len(self)))
-        batch = self._gather(index)
+        index = as_tensor(self._draw(min(batch_size, len(self))), torch.device(self.device))
+        batch = nest(take_rows(self._fields, index))
         if return_idx:
-            batch["idxs"] = as_tensor(index, torch.device(self.device))
+            batch["idxs"] = index
         return tensor_dict(batch, batch_size=[len(index)], device=self.device)
 
     def clear(self) -> None:
@@ -151,10 +151,6 @@ class ReplayBuffer:
         if self._rng is None:  # seeded on first use: scripts often seed after building the buffer
             self._rng = np.random.default_rng(int(torch.randint(2**62, ())))
         return self._rng.choice(len(self), count, replace=False, shuffle=False)
-
-    def _gather(self, index: np.ndarray) -> dict[str, Any]:
-        """The rows at `index`, whose axes become the leading ones."""
-        return nest(take_rows(self._fields, index))
 
 
 def _select(fields: Fields, keep: Tensor) -> Fields:

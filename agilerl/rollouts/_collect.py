@@ -18,6 +18,7 @@ from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.vector._lanes import Lanes
 
 
+@work.ACTING
 @acting()
 def collect(
     cohort: Cohort,
@@ -33,7 +34,7 @@ def collect(
 
     def value_of(obs: Any, members: Any) -> Tensor:
         cohort.use_rows((members * num_envs).tolist())
-        return lead._assess(cohort, observed(cohort, obs, swap_channels), None)[1]
+        return cohort.call(lead._value, observed(cohort, obs, swap_channels))[0]
 
     for t in range(limits.max()):
         live = np.repeat((t < limits)[:, None], num_envs, axis=1)
@@ -77,9 +78,8 @@ def _decide(cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, Tens
     """The action, its log-probability and the value."""
     lead = cohort.lead
     if not lead._overrides("get_action"):
-        policy, value = lead._assess(cohort, obs, mask)
-        action = policy.sample()
-        return action, policy.log_prob(action), value
+        action, log_prob, _, value = cohort.call(lead._decide, obs, mask)
+        return action, log_prob, value
     shape = (1, cohort.rows.most)
     action, log_prob, _, value = (
         as_tensor(p, cohort.device) for p in own_action(cohort, obs, mask)

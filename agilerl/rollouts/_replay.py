@@ -5,12 +5,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from agilerl.algorithms.core._acting import observed
 from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._schedule import Schedule
 from agilerl.cohort._stackable import is_library_method
-from agilerl.components._batches import ReplayBatch
 from agilerl.components._tensordict import tensor_dict
 from agilerl.components.replay_buffer import ReplayBuffer, flatten, nest
 from agilerl.spaces._observations import as_tensor
@@ -39,21 +40,17 @@ def remember(
         memory.add(tensor_dict(nest(fields), [int(valid.sum())], memory.device))
 
 
-def replay(memory: ReplayBuffer, cohort: Cohort, due: Sequence[bool]) -> Tensor:  # [member]
-    """One update for each member that is due, on a batch of its own. Returns the losses."""
+def replay(memory: ReplayBuffer, cohort: Cohort, owed: Sequence[int]) -> Tensor:  # [member]
+    """The updates that each member owes, each on a batch of its own. Returns the summed losses."""
     lead = cohort.lead
+    if not any(owed):
+        return torch.zeros(len(cohort), device=cohort.device)
     if len(cohort) == 1 and (lead._why_alone() or not is_library_method(memory, "sample")):
-        loss = lead.learn(memory.sample(lead.batch_size))
-        return as_tensor([float(loss) if isinstance(loss, Real) else np.nan], cohort.device)
-    counts = [
-        min(m.batch_size, len(memory)) * is_due
-        for m, is_due in zip(cohort.members, due, strict=True)
+        losses = [lead.learn(memory.sample(lead.batch_size)) for _ in range(owed[0])]
+        total = sum(float(loss) if isinstance(loss, Real) else np.nan for loss in losses)
+        return as_tensor([total], cohort.device)
+    batches = [
+        [memory._draw(min(member.batch_size, len(memory))) for _ in range(count)]
+        for member, count in zip(cohort.members, owed, strict=True)
     ]
-    index = np.zeros((len(counts), max(counts)), np.int64)
-    for rows, count in zip(index, counts, strict=True):
-        if count:
-            rows[:count] = memory._draw(count)
-    cohort.use_rows(counts)
-    return lead._update(
-        cohort, ReplayBatch.of_cohort(memory._gather(index), lead._codec, lead.action_space)
-    )
+    return cohort.repeat(lead._update, nest(memory._fields), Schedule.of(batches))[0].sum(1)

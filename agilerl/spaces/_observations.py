@@ -123,15 +123,13 @@ def as_tensor(value: Any, device: torch.device | None = None) -> Tensor:
     return value if device is None else value.to(device)
 
 
-def take_rows(tree: Any, index: np.ndarray) -> Any:
+def take_rows(tree: Any, index: Tensor) -> Any:
     """The rows at `index` of every tensor in `tree`. The index's axes become the leading ones."""
-    device = first_leaf(tree).device
-    on_device = torch.from_numpy(index.reshape(-1)).to(device)
 
     def take(rows: Tensor) -> Tensor:
         if rows.is_cpu and rows.dtype != torch.bfloat16:  # NumPy is far faster on short rows
-            return torch.from_numpy(rows.numpy().take(index, axis=0))
-        return rows.index_select(0, on_device).unflatten(0, index.shape)
+            return torch.from_numpy(rows.numpy().take(index.numpy(), axis=0))
+        return rows.index_select(0, index.reshape(-1)).unflatten(0, index.shape)
 
     return map_tree(take, tree)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agilerl import work
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE, check_hp_config
 from agilerl.cohort._member import unique_parameters
@@ -158,6 +159,7 @@ class _Loop:
             self.folder.rewind(run.generation)
         return run
 
+    @work.EVOLUTION  # forming cohorts and keeping the best; the rest has phases of its own
     def train_and_evaluate(self, run: RunState) -> Generation:
         started, population, steps_before = time.perf_counter(), run.population, run.steps
         self.trainer.follow_env()
@@ -178,7 +180,8 @@ class _Loop:
             trained.update(zip(group.slots, results, strict=True))
             _set_training(group, False)
             try:
-                fitness.update(zip(group.slots, self.trainer.evaluate(group), strict=True))
+                with work.EVALUATION:
+                    fitness.update(zip(group.slots, self.trainer.evaluate(group), strict=True))
             finally:
                 _set_training(group, True)
 
@@ -204,6 +207,7 @@ class _Loop:
             run.generation, run.steps, population, scores, run.best, run.best_fitness, record
         )
 
+    @work.EVOLUTION
     def evolve_and_record(
         self, run: RunState, record: GenerationRecord, after_selection: Any
     ) -> None:

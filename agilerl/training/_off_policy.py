@@ -72,21 +72,28 @@ class OffPolicyTrainer(Trainer):
         space, live = cohort.lead.action_space, np.ones((len(cohort), self.num_envs), bool)
         losses, updates = torch.zeros(len(cohort), device=cohort.device), np.zeros(len(cohort))
         self.epsilon = self._first_epsilon
-        with self.pool.training(group.slots) as lanes:
+        owed = [0] * len(cohort)
+
+        def learn() -> None:
+            with work.UPDATE:
+                losses.add_(replay(self.memory, cohort, owed))
+            group.refresh()
+
+        with self.pool.training(group.slots) as lanes, work.ACTING:
             for t in range(length):
                 obs = observed(cohort, lanes.obs, self.swap_channels)
                 cohort.use_rows([self.num_envs] * len(cohort))
                 action = choose(cohort, obs, legal(cohort, lanes), epsilon=self.epsilon)
-                step = lanes.step(action, live)
+                lanes.start_step(action, live)
+                learn()  # what the last step earned, while the environments take this one
+                step = lanes.finish_step()
                 remember(self.memory, cohort, obs, action, step, self.swap_channels)
                 self._count(space, action[step.valid])
                 self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
                 owed = [self._owed(member, t) for member in cohort.members]
-                for number in range(max(owed)):
-                    losses += replay(self.memory, cohort, [number < count for count in owed])
                 updates += owed
-                group.refresh()
                 progress((t + 1) / length)
+            learn()
         work.counters["env_steps"] += length * live.size
         return [
             Trained(length * self.num_envs, scores, {"loss": loss / count} if count else {})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from agilerl import work
 from agilerl.algorithms.core._acting import observed
 from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core.base import RLAlgorithm
@@ -36,7 +37,7 @@ class OnPolicyTrainer(Trainer):
         logs: list[dict[str, list[float]]] = [defaultdict(list) for _ in trained]
         if self.collect_rollouts_fn is not None:
             return [self._train_by_hand(group.members[0], rounds[0], lengths[0], trained[0])]
-        with self.pool.training(group.slots) as lanes:
+        with self.pool.training(group.slots) as lanes, work.UPDATE:
             for number in range(max(rounds)):
                 due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
                 for name, values in self._round(cohort, lanes, due).items():

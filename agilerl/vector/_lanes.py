@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
+from agilerl import work
 from agilerl.errors import SettingError
 
 
@@ -38,7 +39,16 @@ class Lanes(ABC):
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         """Step the lanes where `live` [member, env] is true. The others wait where they are."""
-        step = self._step(actions, live)
+        self.start_step(actions, live)
+        return self.finish_step()
+
+    def start_step(self, actions: np.ndarray, live: np.ndarray) -> None:
+        """The first half of `step`. Environments in other processes work until `finish_step`."""
+        self._started = actions, live
+
+    def finish_step(self) -> Step:
+        with work.ENVIRONMENT:
+            step = self._step(*self._started)
         self.returns += step.reward
         for member, env in zip(*np.nonzero(step.terminated | step.truncated), strict=True):
             if not np.isfinite(self.returns[member, env]):

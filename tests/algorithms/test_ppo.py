@@ -73,8 +73,8 @@ def test_the_first_ratio_is_one(factory, squash):
     collect_rollouts(agent, env)
     rows = agent.rollout_buffer._rows()
     agent._cohort().use_rows([30])
-    log_ratio = PPO._update(agent._cohort(), rows)[2]
-    assert log_ratio[rows["valid"]].abs().max() < 1e-5
+    *_, divergence = PPO._update(agent._cohort(), rows)
+    assert divergence.abs() < 1e-10  # half the mean square of the log ratio
 
 
 def test_box_actions_are_clipped_only_outside_training():

@@ -136,7 +136,7 @@ def test_acting_and_updating_read_no_value_on_the_host(subject):
     batch = map_tree(lambda t: t.to("meta"), subject.batch(members[0], 4, 16))
     assert subject.update(cohort, batch).shape == (4,)
     with torch.no_grad():
-        assert subject.cls._act(cohort, batch["obs"], None).shape == (4, 16)
+        assert cohort.call(subject.cls._act, batch["obs"], None)[0].shape == (4, 16)
 
 
 @pytest.mark.parametrize(("truncate", "value"), [(False, 1.0), (True, 2.0)])

@@ -13,7 +13,7 @@ from agilerl.algorithms import DQN
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._eager import plan_buckets
 from agilerl.cohort._graph import ACTIVATIONS, read_graph
-from agilerl.cohort._minibatches import Minibatches
+from agilerl.cohort._schedule import Schedule
 from tests.agents import SUBJECTS, net
 
 widths = st.lists(st.integers(3, 40), min_size=1, max_size=3)
@@ -80,10 +80,9 @@ def test_padding_is_bounded():
 
 
 def test_every_member_sees_each_of_its_rows_once_in_a_pass():
-    cohort = Cohort([SUBJECTS["ppo"].make(batch_size=size) for size in (4, 3, 9)], "eager")
-    data, seen = torch.arange(30).reshape(3, 10), [[], [], []]
-    for batch in Minibatches(cohort, data, sizes=[10, 4, 0], epochs=[1, 2, 3]):
-        for own, rows, count in zip(seen, batch, cohort.rows.counts, strict=True):
+    schedule, seen = Schedule.passes([10, 4, 0], [4, 3, 9], [1, 2, 3], stride=10), [[], [], []]
+    for counts, index in schedule.padded("cpu"):
+        for own, rows, count in zip(seen, index, counts, strict=True):
             own += [rows[:count].tolist()] if count else []
     assert [[len(batch) for batch in own] for own in seen] == [[4, 4, 2], [3, 1, 3, 1], []]
     assert sorted(np.concatenate(seen[0])) == list(range(10))

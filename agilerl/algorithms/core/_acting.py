@@ -49,7 +49,8 @@ def choose(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> np.
     lead, space = cohort.lead, cohort.lead.action_space
     if not lead._overrides("get_action"):
         with acting():
-            return lead._for_env(to_space(space, lead._act(cohort, obs, mask, **options)))
+            (chosen,) = cohort.call(lead._act, obs, mask, **options)
+        return lead._for_env(to_space(space, chosen))
     result = own_action(cohort, obs, mask, **options)
     action = np.asarray(result[0] if isinstance(result, tuple) else result)
     if action.size != cohort.rows.most * np.prod(space.shape):

@@ -19,7 +19,7 @@ from agilerl.algorithms.core._settings import (
 )
 from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._member import Adam, unique_parameters
+from agilerl.cohort._member import Adam, Replicas, unique_parameters
 from agilerl.cohort._stackable import check_backend, choose_backend, fingerprint, is_library_method
 from agilerl.errors import SettingError
 from agilerl.modules.base import EvolvableModule
@@ -45,6 +45,7 @@ class EvolvableAlgorithm:
     batch_size: int
     net_config: dict[str, Any] | None = None
     _arguments: dict[str, Any]
+    _replicas: Replicas | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
@@ -72,7 +73,7 @@ class EvolvableAlgorithm:
         self.scores: list[Any] = []
         self.steps = [0]
         self.training = True
-        self.backend = "auto"
+        self.backend, self.precision = "auto", "float32"
         self._parent: int | None = None  # the index of the agent that selection cloned it from
         self._solo: Cohort[Self] | None = None
         self._shared: weakref.ref[Cohort] | None = None  # a cohort that it is in with others
@@ -210,6 +211,10 @@ class EvolvableAlgorithm:
         self._marks = len(vars(self)), fingerprint(self)
         return self._solo
 
+    def _learning_cohort(self) -> Cohort[Self]:
+        """`_cohort`, for a script's call that updates the agent."""
+        return self._cohort()
+
     def _backend(self) -> tuple[str, str | None]:
         """The back end that runs this agent, and why if it cannot stack."""
         return choose_backend(self)
@@ -219,10 +224,10 @@ class EvolvableAlgorithm:
 
     # For an algorithm's constructor.
 
-    def _configure(self, backend: str, **settings: Any) -> None:
+    def _configure(self, backend: str, precision: str, wrap: bool, **settings: Any) -> None:
         """Check the settings and keep each as an attribute. One with no domain is a switch."""
-        check_backend(backend, self.torch_device)
-        self.backend = backend
+        check_backend(backend, precision, self.torch_device)
+        self.backend, self.precision = backend, precision
         for name, value in settings.items():
             check = self._DOMAINS[name].check if name in self._DOMAINS else check_switch
             setattr(self, name, check(name, value))

@@ -108,8 +108,8 @@ class RLAlgorithm(EvolvableAlgorithm):
     def test(self, env: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define test().")
 
-    @staticmethod
-    def _act(cohort: Cohort, obs: Any, mask: Tensor | None) -> Tensor:
+    @classmethod
+    def _act(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor]:
         """Actions [member, row, ...] for raw observations, counted from zero and flat.
 
         An off-policy algorithm takes its exploration settings as further keywords.

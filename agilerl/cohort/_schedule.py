@@ -1,0 +1,49 @@
+"""Which rows each member takes in each of a run of updates."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Schedule:
+    index: np.ndarray  # the rows of every batch: member after member, update after update
+    counts: np.ndarray  # [member, update], the batches' sizes. With 0, a member sits one out
+
+    @classmethod
+    def of(cls, batches: Sequence[Sequence[np.ndarray]]) -> Self:
+        """From each member's batches."""
+        counts = np.zeros((len(batches), max(map(len, batches))), np.int64)
+        for sizes, own in zip(counts, batches, strict=True):
+            sizes[: len(own)] = [len(batch) for batch in own]
+        return cls(np.concatenate([batch for own in batches for batch in own]), counts)
+
+    @classmethod
+    def passes(
+        cls, sizes: Sequence[int], batch_sizes: Sequence[int], epochs: Iterable[int], stride: int
+    ) -> Self:
+        """Shuffled passes over each member's `sizes` rows, which begin at multiples of `stride`."""
+        orders, batches = [], []
+        for m, (size, batch, passes) in enumerate(zip(sizes, batch_sizes, epochs, strict=True)):
+            orders += [torch.randperm(size).numpy() + m * stride for _ in range(passes)]
+            batches.append([min(batch, size - first) for first in range(0, size, batch)] * passes)
+        updates = max(map(len, batches))
+        counts = np.array([own + [0] * (updates - len(own)) for own in batches], np.int64)
+        return cls(np.concatenate(orders), counts)
+
+    def padded(self, device: torch.device) -> Iterator[tuple[list[int], torch.Tensor]]:
+        """Each update's counts, and its rows as [member, row]."""
+        counts, widths = self.counts, self.counts.max(0)
+        firsts = counts.cumsum().reshape(counts.shape) - counts
+        # Padding repeats a row of the member's own, since another's might be NaN.
+        lasts = np.maximum(firsts + counts - 1, 0)
+        places = [
+            np.minimum(first[:, None] + np.arange(width), last[:, None]).reshape(-1)
+            for first, last, width in zip(firsts.T, lasts.T, widths, strict=True)
+        ]
+        index = torch.from_numpy(self.index[np.concatenate(places)]).to(device)
+        for sizes, rows in zip(counts.T, index.split([len(p) for p in places]), strict=True):
+            yield sizes.tolist(), rows.view(len(counts), -1)
