@@ -6,9 +6,11 @@ always current. Rows are dense: a narrow member just leaves the end of each span
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils import dlpack
 
 from agilerl.cohort._member import Member, float_tensors, trained_by
@@ -31,47 +33,47 @@ class Moments:
 class Arena:
     def __init__(self, members: Sequence[Member]) -> None:
         self.device = members[0].torch_device
-        self.spans: dict[str, slice] = {}
-        self._placed: list[dict[int, tuple[Tensor, int]]] = [{} for _ in members]
-        owners = {n: trained_by(members[0], o) for n, o in members[0]._optimizers().items()}
-        trained = [network for networks in owners.values() for network in networks]
-        end = 0
-        for name in dict.fromkeys([*trained, *members[0]._networks()]):
-            last = max(self._place(m, member, name, end) for m, member in enumerate(members))
-            self.spans[name], end = slice(end, last), last
+        self._owners = {n: trained_by(members[0], o) for n, o in members[0]._optimizers().items()}
         #: A column that always holds zero. The ones after it catch the kernel's spill.
-        self.zero = end
-        self.values = self._zeros(len(members), end + _ALIGNMENT)
+        self.zero = self._lay_out(members)
+        self.values = self._zeros(len(members), self.zero + _ALIGNMENT)
         self.grads = torch.zeros_like(self.values)
-        for m, placed in enumerate(self._placed):
-            for tensor, offset in placed.values():
-                tensor.data = _adopt(self.values[m], offset, tensor.shape, tensor)
-        self.moments = {
-            name: self._adopt_optimizer(members, name, networks)
-            for name, networks in owners.items()
-        }
+        self.moments = {name: self._new_moments(members, name) for name in self._owners}
+        self._move_in(members)
 
     def offset(self, member: int, tensor: Tensor) -> int:
         return self._placed[member][id(tensor)][1]
 
     def grad(self, member: int, tensor: Tensor) -> Tensor:
-        return _adopt(self.grads[member], self.offset(member, tensor), tensor.shape, None)
+        return self._lend(self.grads[member], self.offset(member, tensor), tensor.shape, None)
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)
 
-    def _place(self, m: int, member: Member, network: str, offset: int) -> int:
-        for tensor in float_tensors(member._networks()[network]):
+    def _lay_out(self, members: Sequence[Member]) -> int:
+        """Give each tensor its offset and each network its span. Returns the columns used."""
+        self.spans: dict[str, slice] = {}
+        self._placed: list[dict[int, tuple[Tensor, int]]] = [{} for _ in members]
+        networks = [member._networks() for member in members]
+        trained = [name for names in self._owners.values() for name in names]
+        end = 0
+        for name in dict.fromkeys([*trained, *networks[0]]):
+            last = max(self._place(m, own[name], end) for m, own in enumerate(networks))
+            self.spans[name], end = slice(end, last), last
+        return end
+
+    def _place(self, m: int, network: nn.Module, offset: int) -> int:
+        for tensor in float_tensors(network):
             if id(tensor) not in self._placed[m]:  # else it is a shared encoder's
                 self._placed[m][id(tensor)] = tensor, offset
                 offset += tensor.numel() + -tensor.numel() % _ALIGNMENT
         return offset
 
-    def _adopt_optimizer(self, members: Sequence[Member], name: str, owned: list[str]) -> Moments:
+    def _new_moments(self, members: Sequence[Member], name: str) -> Moments:
+        owned = self._owners[name]
         first, last = self.spans[owned[0]].start, self.spans[owned[-1]].stop
-        optimizers = [member._optimizers()[name] for member in members]
-        groups = [optimizer.param_groups[0] for optimizer in optimizers]
-        moments = Moments(
+        groups = [getattr(member, name).param_groups[0] for member in members]
+        return Moments(
             slice(first, last),
             self._zeros(len(members), last - first),
             self._zeros(len(members), last - first),
@@ -79,25 +81,41 @@ class Arena:
             groups[0]["betas"],
             groups[0]["eps"],
         )
-        for m, (optimizer, group) in enumerate(zip(optimizers, groups, strict=True)):
-            steps = [state["step"] for state in optimizer.state.values() if state]
-            if steps:
-                moments.steps[m] = torch.stack([step.to(self.device) for step in steps]).max()
-            for i, parameter in enumerate(group["params"]):
-                state, offset = optimizer.state[parameter], self.offset(m, parameter) - first
-                state["step"] = _adopt(moments.steps[m], i, torch.Size(), None)
-                for key, rows in ("exp_avg", moments.means), ("exp_avg_sq", moments.squares):
-                    state[key] = _adopt(rows[m], offset, parameter.shape, state.get(key))
-        return moments
+
+    def _move_in(self, members: Sequence[Member]) -> None:
+        with torch.no_grad():
+            for m, (member, row) in enumerate(zip(members, self.values, strict=True)):
+                for tensor, offset in self._placed[m].values():
+                    tensor.data = self._lend(row, offset, tensor.shape, tensor)
+                for name, moments in self.moments.items():
+                    self._adopt_optimizer(m, getattr(member, name), moments)
+
+    def _adopt_optimizer(self, m: int, optimizer: Optimizer, moments: Moments) -> None:
+        steps, rows = (
+            moments.steps[m],
+            {"exp_avg": moments.means[m], "exp_avg_sq": moments.squares[m]},
+        )
+        if taken := [state["step"].to(self.device) for state in optimizer.state.values() if state]:
+            steps.copy_(torch.stack(taken).max())
+        for i, parameter in enumerate(optimizer.param_groups[0]["params"]):
+            state = optimizer.state[parameter]
+            offset = self.offset(m, parameter) - moments.columns.start
+            state["step"] = self._lend(steps, i, torch.Size(), None)
+            for key, row in rows.items():
+                state[key] = self._lend(row, offset, parameter.shape, state.get(key))
+
+    def _lend(self, row: Tensor, offset: int, shape: torch.Size, contents: Tensor | None) -> Tensor:
+        """A view into `row` that holds `contents`.
+
+        Through DLPack the view gets a storage object of its own size, so `torch.save`, safetensors
+        and `deepcopy` see one tensor and not the whole arena.
+        """
+        view = row.as_strided(shape, _strides(shape), row.storage_offset() + offset)
+        if contents is not None:
+            view.copy_(contents)
+        return view if view.is_meta else dlpack.from_dlpack(dlpack.to_dlpack(view))
 
 
-def _adopt(row: Tensor, offset: int, shape: torch.Size, contents: Tensor | None) -> Tensor:
-    """A view into `row` that holds `contents`.
-
-    Through DLPack the view gets a storage object of its own size, so `torch.save`, safetensors
-    and `deepcopy` see one tensor and not the whole arena.
-    """
-    view = row[offset : offset + shape.numel()].view(shape)
-    if contents is not None:
-        view.copy_(contents.detach())
-    return view if view.is_meta else dlpack.from_dlpack(dlpack.to_dlpack(view))
+@lru_cache(1024)
+def _strides(shape: torch.Size) -> tuple[int, ...]:
+    return tuple(shape[axis + 1 :].numel() for axis in range(len(shape)))

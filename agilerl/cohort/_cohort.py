@@ -14,6 +14,7 @@ from torch import Tensor
 
 from agilerl import work
 from agilerl.cohort._backend import Backend, Function, Rows
+from agilerl.cohort._captured import GraphsBackend
 from agilerl.cohort._eager import EagerBackend
 from agilerl.cohort._graph import encoder_of, read_graph
 from agilerl.cohort._member import Member
@@ -39,6 +40,16 @@ class Cohort(Generic[M]):
         with torch.inference_mode(False):
             self.backend: Backend = _backend_class(backend)(self.members)
         self._trees: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+
+    def reseat(self, members: Sequence[M]) -> bool:
+        """Let members with the same builds take over this cohort and its CUDA graphs.
+
+        False if they cannot, and then the cohort is of no more use.
+        """
+        assert isinstance(self.backend, GraphsBackend)
+        self.members = list(members)
+        with torch.inference_mode(False):
+            return self.backend.seat(self.members)
 
     def __len__(self) -> int:
         return len(self.members)
@@ -69,7 +80,8 @@ class Cohort(Generic[M]):
 
         An input is None, or a tree of tensors [member, row, ...]. A number arrives as a tensor
         [member]. The function returns a tuple of tensors that carry no gradient. It reads no value
-        on the host, and its Python depends only on shapes and on the members' switches.
+        on the host, leaves the rows as they are, and its Python depends only on shapes and on the
+        members' switches.
         """
         return self.backend.call(self, function, inputs, numbers)
 
@@ -147,6 +159,8 @@ def layout(member: Member) -> Hashable:
     groups = {name: o.param_groups[0] for name, o in member._optimizers().items()}
     return (
         member.torch_device,
+        member.precision,
+        member._replicas is None,
         tuple(_by_encoder(member, tuple(networks))),
         tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs),
         tuple((name, tuple(group["betas"]), group["eps"]) for name, group in groups.items()),
@@ -165,4 +179,4 @@ def _backend_class(name: str) -> Any:
         from agilerl.cohort._fused.backend import FusedBackend  # imports numba
 
         return FusedBackend
-    return {"eager": EagerBackend, "modules": ModulesBackend}[name]
+    return {"eager": EagerBackend, "graphs": GraphsBackend, "modules": ModulesBackend}[name]

@@ -1,6 +1,8 @@
 """The stacked back end in plain torch, for any device: one `baddbmm` a layer for like members."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch.nn import functional as F
 from agilerl.cohort._arena import Arena
 from agilerl.cohort._backend import Rows
 from agilerl.cohort._graph import ACTIVATIONS, NORM_EPS, Graph
+from agilerl.cohort._precision import backward_pass, forward_pass
 from agilerl.cohort._stacked import Gather, Program, StackedBackend, positions
 
 #: A bucket may do this many times the arithmetic of its members alone. A GPU has it to spare.
@@ -19,9 +22,7 @@ _DEFAULT_PADDING_LIMIT = 4.0
 def plan_buckets(graphs: Sequence[Graph], batches: Sequence[int], limit: float) -> list[list[int]]:
     """Group the members that differ only in widths and batch size, while padding stays bounded."""
 
-    def kind(m: int) -> Hashable:
-        layers = graphs[m].layers
-        return tuple((d.source, d.gain is None, d.shift is None, d.activation) for d in layers)
+    kinds = [graph.kind for graph in graphs]
 
     def cost(members: list[int]) -> int:
         columns = zip(*(graphs[m].layers for m in members), strict=True)
@@ -32,7 +33,7 @@ def plan_buckets(graphs: Sequence[Graph], batches: Sequence[int], limit: float) 
     for m in sorted(range(len(graphs)), key=lambda m: cost([m])):
         for bucket in buckets:
             joined = [*bucket, m]
-            if kind(bucket[0]) == kind(m) and cost(joined) <= limit * sum(
+            if kinds[bucket[0]] == kinds[m] and cost(joined) <= limit * sum(
                 cost([i]) for i in joined
             ):
                 bucket.append(m)
@@ -46,7 +47,8 @@ class _Bucket:
     """Like members, whose weights are gathered from the arena with zeros for padding."""
 
     def __init__(self, arena: Arena, graphs: Sequence[Graph], members: list[int]) -> None:
-        self.arena, self.members, self.graph = arena, members, graphs[members[0]]
+        self.arena, self.members = arena, members
+        self.kind, self.outputs = graphs[members[0]].kind, graphs[members[0]].outputs
         self.member_index = torch.tensor(members, device=arena.device)
         self.masks: list[Tensor | None] = []  # for each layer, [member, 1, unit] if widths differ
         indices = []
@@ -75,15 +77,15 @@ class _Bucket:
         flat = Gather.apply(self.arena, self.index, anchor).split([s.numel() for s in self.shapes])
         tensors = (part.view(shape) for part, shape in zip(flat, self.shapes, strict=True))
         results = {-1: x[..., : self.shapes[0][2]]}
-        for i, (layer, mask) in enumerate(zip(self.graph.layers, self.masks, strict=True)):
+        for i, (layer, mask) in enumerate(zip(self.kind, self.masks, strict=True)):
             weight, bias = next(tensors), next(tensors)
-            z = torch.baddbmm(bias, results[layer.source], weight.mT)
-            if layer.shift is not None:
+            z = torch.baddbmm(bias, results[layer.source], weight.mT).float()
+            if layer.has_shift:
                 z = _normalise(z, mask) * next(tensors) + next(tensors)
-            elif layer.gain is not None:
+            elif layer.has_gain:
                 z = _normalise(z, mask) * next(tensors).detach()
             results[i] = ACTIVATIONS[layer.activation](z)
-        return [results[i] for i in self.graph.outputs]
+        return [results[i] for i in self.outputs]
 
 
 def _normalise(z: Tensor, mask: Tensor | None) -> Tensor:
@@ -98,9 +100,22 @@ def _normalise(z: Tensor, mask: Tensor | None) -> Tensor:
 class EagerBackend(StackedBackend):
     name = "eager"
 
+    def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
+        with forward_pass(self.members[0].precision, self.arena.device):
+            return super().forward(networks, x, rows)
+
+    def step(
+        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
+    ) -> None:
+        with backward_pass(self.members[0].precision, self.arena.device):
+            super().step(optimizer, loss, rows, lr, max_norm)
+
+    def _batch_sizes(self) -> list[int]:
+        return [member.batch_size for member in self.members]
+
     def _program(self, graphs: Sequence[Graph]) -> Program:
         limit = _PADDING_LIMIT.get(self.arena.device.type, _DEFAULT_PADDING_LIMIT)
-        plan = plan_buckets(graphs, [member.batch_size for member in self.members], limit)
+        plan = plan_buckets(graphs, self._batch_sizes(), limit)
         buckets = [_Bucket(self.arena, graphs, members) for members in plan]
         widths = graphs[0].output_widths
 
@@ -110,9 +125,9 @@ class EagerBackend(StackedBackend):
             outputs = tuple(x.new_zeros(*x.shape[:2], width) for width in widths)
             for bucket in buckets:
                 if count := max(rows.counts[m] for m in bucket.members):
-                    results = bucket(x[bucket.member_index, :count], anchor)
+                    results = bucket(x[:, :count].index_select(0, bucket.member_index), anchor)
                     for output, result in zip(outputs, results, strict=True):
-                        output[bucket.member_index, :count] = result
+                        output[:, :count].index_copy_(0, bucket.member_index, result)
             return outputs
 
         return run
@@ -120,6 +135,8 @@ class EagerBackend(StackedBackend):
     def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
         moments, active = self.arena.moments[optimizer], rows.active[:, None]
         grads, (beta1, beta2) = self.arena.grads[:, moments.columns], moments.betas
+        # A member that sits out may have been run on another's rows, and those may be NaN.
+        grads = grads.where(active > 0, 0)
         if max_norm is not None:
             grads = grads * (max_norm / (grads.norm(dim=1) + 1e-6)).clamp(max=1)[:, None]
         moments.steps.add_(active)
@@ -127,7 +144,7 @@ class EagerBackend(StackedBackend):
         moments.squares.lerp_(grads.square(), (1 - beta2) * active)
         # 1 - beta ** step, which loses digits in float32 if it is written that way.
         step = moments.steps[:, :1].clamp(min=1)
-        bias1, bias2 = (-(step * torch.tensor(b).double().log()).expm1() for b in (beta1, beta2))
+        bias1, bias2 = (-(step * (math.log(b) if b else -math.inf)).expm1() for b in (beta1, beta2))
         scale = (moments.squares / bias2).sqrt_().add_(moments.eps)
         change = moments.means * (active * lr[:, None] / bias1) / scale
         self.arena.values[:, moments.columns].sub_(change)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,15 @@ _DEFAULTS = {"negative_slope": 0.01, "alpha": 1.0, "approximate": "none"}
 
 class NotDense(Exception):
     """A module is not a chain of linear layers, layer norms and known activations."""
+
+
+class Kind(NamedTuple):
+    """A `Dense` without its tensors."""
+
+    source: int
+    has_gain: bool
+    has_shift: bool
+    activation: str
 
 
 @dataclass
@@ -74,6 +83,14 @@ class Graph:
         return self
 
     @property
+    def kind(self) -> tuple[Kind, ...]:
+        """All but the widths."""
+        return tuple(
+            Kind(d.source, d.gain is not None, d.shift is not None, d.activation)
+            for d in self.layers
+        )
+
+    @property
     def output_widths(self) -> list[int]:
         return [self.layers[index].outputs for index in self.outputs]
 
@@ -112,7 +129,7 @@ def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]
             source = first_index + len(layers) - 1
         elif last and last.gain is None and _is_norm(part):
             last.gain, last.shift = part.weight, part.bias if kind is nn.LayerNorm else None
-        elif last and _is_activation(part):
+        elif last and is_activation(part):
             last.activation = kind.__name__
         elif kind is not nn.Identity:
             raise NotDense(kind.__name__)
@@ -126,7 +143,7 @@ def _is_norm(part: Any) -> bool:
     return (affine or type(part) is FixedLayerNorm) and part.eps == NORM_EPS
 
 
-def _is_activation(part: nn.Module) -> bool:
+def is_activation(part: nn.Module) -> bool:
     name = type(part).__name__
     return (
         name in ACTIVATIONS

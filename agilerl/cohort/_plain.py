@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from agilerl.cohort._backend import Backend, Rows, inference_behaviour
 from agilerl.cohort._member import Member
+from agilerl.cohort._precision import backward_pass, forward_pass
 from agilerl.cohort._stackable import alteration
 from agilerl.errors import SettingError
 from agilerl.networks.actors import StochasticActor
@@ -23,10 +24,10 @@ class ModulesBackend(Backend):
 
     def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
         x = map_tree(lambda t: t[0], x)
-        outputs, latent = [], None
+        outputs, latent, precision = [], None, self.member.precision
         for name in networks:
             network = getattr(self.member, name)
-            with inference_behaviour(network):
+            with inference_behaviour(network), forward_pass(precision, rows.device):
                 if isinstance(network, EvolvableNetwork) and not alteration(network):
                     latent = network.encoder(x) if latent is None else latent
                     output = network.head_net(latent)
@@ -36,6 +37,7 @@ class ModulesBackend(Backend):
                         output = network.last_outputs
             if not isinstance(output, Tensor):
                 raise SettingError(f"{name} must return a tensor, not {type(output).__name__}.")
+            output = output.float() if precision == "bf16" else output
             outputs.append(output.reshape(1, rows.most, -1))
         return tuple(outputs)
 
@@ -47,7 +49,8 @@ class ModulesBackend(Backend):
     ) -> None:
         own = getattr(self.member, optimizer)
         own.zero_grad()
-        loss.sum().backward()
+        with backward_pass(self.member.precision, rows.device):
+            loss.sum().backward()
         parameters = [p for group in own.param_groups for p in group["params"]]
         if replicas := self.member._replicas:
             grads = [p.grad for p in parameters if p.grad is not None]

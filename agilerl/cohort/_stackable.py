@@ -1,5 +1,6 @@
 """Whether a member's networks and optimizers may be run for it, and by which back end."""
 
+import warnings
 from operator import itemgetter
 from typing import Any
 
@@ -7,12 +8,13 @@ import torch
 from torch import nn
 from torch.nn.modules import module as torch_module
 
+from agilerl.cohort._cuda import GRAPH_DEVICES
 from agilerl.cohort._graph import NotDense, read_graph
 from agilerl.cohort._member import Adam, Member, float_tensors, trained_by, unique_parameters
+from agilerl.cohort._precision import PRECISIONS
 from agilerl.errors import SettingError, unknown_name
 
-BACKENDS = ("auto", "fused", "eager", "modules")
-PRECISIONS = ("float32",)
+BACKENDS = ("auto", "fused", "graphs", "eager", "modules")
 #: The most weights in a layer for the fused kernel. At four times this, torch's BLAS draws level.
 _FUSED_WEIGHTS = 512 * 512
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -90,7 +92,14 @@ def check_backend(name: str, precision: str, device: torch.device) -> None:
     if name not in BACKENDS:
         raise unknown_name("back end", name, BACKENDS)
     if name == "fused" and device.type != "cpu":
-        raise SettingError(f"The fused back end runs on the CPU, not on {device}. Use 'eager'.")
+        raise SettingError(f"The fused back end runs on the CPU, not on {device}. Use 'auto'.")
+    if name == "fused" and precision == "bf16":
+        raise SettingError("The fused back end has no bf16. Use backend='auto' or 'eager'.")
+    # Only warnings, so that an agent that was saved on a GPU opens anywhere.
+    if name == "graphs" and device.type not in GRAPH_DEVICES:
+        warnings.warn(f"backend='graphs' needs CUDA. On {device} it means 'auto'.", stacklevel=2)
+    if precision == "tf32" and device.type != "cuda":
+        warnings.warn(f"precision='tf32' needs CUDA. On {device} it means float32.", stacklevel=2)
 
 
 def choose_backend(member: Member) -> tuple[str, str | None]:
@@ -100,19 +109,21 @@ def choose_backend(member: Member) -> tuple[str, str | None]:
         return "modules", "backend='modules' was asked for"
     if reason := _obstacle(member):
         return "modules", reason
-    if member.backend != "auto":
+    if member.backend in ("fused", "eager"):
         return member.backend, None
+    if member.torch_device.type in GRAPH_DEVICES:
+        return "graphs", None
     if member.torch_device.type != "cpu":
         return "eager", None
     layers = [d for network in member._networks().values() for d in read_graph([network]).layers]
     if max(layer.weight.numel() for layer in layers) > _FUSED_WEIGHTS:
         return "modules", "its layers are too wide to gain from stacking on a CPU"
-    return "fused", None
+    return "eager" if member.precision == "bf16" else "fused", None
 
 
 def fingerprint(member: Member) -> list[Any]:
     """Changes whenever a cohort that was built for `member` would no longer be right."""
-    marks: list[Any] = [member.backend, *map(len, _GLOBAL_HOOKS)]
+    marks: list[Any] = [member.backend, member.precision, *map(len, _GLOBAL_HOOKS)]
     modules: list[Any] = list(member._networks().values())
     for module in modules:  # grows as it goes
         if module is not None:

@@ -1,19 +1,18 @@
-"""What the eager and fused back ends have in common: the arena, and encoders that are not dense."""
+"""What the eager and fused back ends have in common: the arena, and the way to its gradients."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from agilerl.cohort._arena import Arena
-from agilerl.cohort._backend import Backend, Rows, inference_behaviour
+from agilerl.cohort._backend import Backend, Rows
+from agilerl.cohort._fronts import Fronts
 from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member
 from agilerl.errors import SettingError
-from agilerl.spaces._observations import first_leaf, map_tree
 
 #: From inputs [member, row, feature], the rows and the anchor, to each network's outputs.
 Program = Callable[[Tensor, Rows, Tensor], tuple[Tensor, ...]]
@@ -40,12 +39,15 @@ def positions(arena: Arena, member: int, tensor: Tensor) -> Tensor:
 
 
 class StackedBackend(Backend):
+    _ARENA: ClassVar[type[Arena]] = Arena
+
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = members
-        self.arena = Arena(members)
+        self.arena = self._ARENA(members)
         # Autograd calls a function's backward only if an input needs a gradient. This is the input.
         self._anchor = torch.zeros((), device=self.arena.device, requires_grad=True)
-        self._programs: dict[tuple[str, ...], tuple[list[Graph], Program]] = {}
+        self._programs: dict[tuple[str, ...], tuple[Program, int]] = {}  # and its input's width
+        self._fronts: dict[tuple[str, ...], Fronts | None] = {}
         self._indices: dict[tuple[str, str], Tensor] = {}
         self._front_grads: dict[Tensor, Tensor] = {}
 
@@ -56,38 +58,28 @@ class StackedBackend(Backend):
     def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None: ...
 
     def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
-        if networks not in self._programs:
-            graphs = [read_graph([getattr(m, name) for name in networks]) for m in self.members]
-            self._programs[networks] = graphs, self._program(graphs)
-            for m, graph in enumerate(graphs):
-                for parameter in graph.front.parameters() if graph.front else ():
-                    self._front_grads[parameter] = self.arena.grad(m, parameter)
-        graphs, program = self._programs[networks]
-        x = x.flatten(2) if graphs[0].front is None else self._fronts(graphs, x, rows)
+        if networks not in self._fronts:
+            self._read(networks)
+        fronts, (program, features) = self._fronts[networks], self._programs[networks]
+        x = x.flatten(2) if fronts is None else fronts(x, rows)
         # The fused kernel trusts these sizes.
-        features = max(graph.layers[0].inputs for graph in graphs)
-        if x.shape != (len(graphs), rows.most, features):
+        if x.shape != (len(self.members), rows.most, features):
             raise SettingError(
                 f"{networks[0]} takes {rows.most} rows of {features} features for each of "
-                f"{len(graphs)} members, but its input has shape {tuple(x.shape)}."
+                f"{len(self.members)} members, but its input has shape {tuple(x.shape)}."
             )
         return program(x, rows, self._anchor)
 
-    def _fronts(self, graphs: Sequence[Graph], x: Any, rows: Rows) -> Tensor:
-        """Each member's encoder on its own rows, padded to a common shape."""
-        batch, width = first_leaf(x).shape[1], max(graph.layers[0].inputs for graph in graphs)
-        latents = []
-        for m, (graph, count) in enumerate(zip(graphs, rows.counts, strict=True)):
-            assert graph.front is not None
-            if count:
-                with inference_behaviour(graph.front):
-                    latent = graph.front(map_tree(lambda t, m=m, n=count: t[m, :n], x))
-                if latent.shape != (count, graph.layers[0].inputs):
-                    raise SettingError(f"A head does not fit its encoder's output, {latent.shape}.")
-                latents.append(F.pad(latent, (0, width - latent.shape[1], 0, batch - count)))
-            else:
-                latents.append(self.arena.values.new_zeros(batch, width))
-        return torch.stack(latents)
+    def _read(self, networks: tuple[str, ...]) -> None:
+        graphs = [read_graph([getattr(m, name) for name in networks]) for m in self.members]
+        if networks not in self._programs:
+            features = max(graph.layers[0].inputs for graph in graphs)
+            self._programs[networks] = self._program(graphs), features
+        dense = graphs[0].front is None
+        self._fronts[networks] = None if dense else Fronts(graphs, self.arena.device)
+        for m, graph in enumerate(graphs):
+            for parameter in () if graph.front is None else graph.front.parameters():
+                self._front_grads[parameter] = self.arena.grad(m, parameter)
 
     def parameter(self, network: str, name: str) -> Tensor:
         if (network, name) not in self._indices:

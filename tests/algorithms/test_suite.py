@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,9 @@ from agilerl.spaces._observations import map_tree
 from agilerl.utils.utils import make_vect_envs
 from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, observations, snapshot
 from tests.envs import Anything, Counting, Masked, Matching
+from tests.simulated_cuda import MUST_CAPTURE, STACKED, NoHostTraffic, provide
+
+pytestmark = MUST_CAPTURE
 
 IMAGE = spaces.Box(0, 255, (12, 20, 3), np.uint8)
 SMALL_CNN = {"channel_size": [4], "kernel_size": [3], "stride_size": [2]}
@@ -35,11 +39,6 @@ OBSERVATION_SPACES = {
     "tuple": spaces.Tuple([spaces.Discrete(4), VECTOR]),
     "nested": spaces.Dict(inner=spaces.Tuple([VECTOR, spaces.Dict(bit=spaces.MultiBinary(1))])),
 }
-STACKED = [
-    ("fused", "cpu"),
-    ("eager", "cpu"),
-    pytest.param("eager", "cuda", marks=pytest.mark.cuda),
-]
 UNLIKE_NETS = [
     net([20], [24], latent=18),
     net([19], [22], latent=17),
@@ -51,6 +50,16 @@ UNLIKE_NETS = [
 @pytest.fixture(params=SUBJECTS)
 def subject(request):
     return SUBJECTS[request.param]
+
+
+@pytest.fixture
+def backend(request, device, monkeypatch):
+    provide(request.param, device, monkeypatch)
+    return request.param
+
+
+def on_each(pairs):
+    return pytest.mark.parametrize(("backend", "device"), pairs, indirect=["backend"])
 
 
 def vector_env(factory, num_envs=4):
@@ -73,7 +82,7 @@ def check_invariant(subject, members, backend):
     for agent in alone:
         agent.backend = "modules"
     cohort = Cohort(members, backend)
-    for rows in [16, 18, 150, 5], [16, 0, 150, 5], [3, 18, 0, 0], [16, 18, 150, 5]:
+    for rows in [16, 18, 150, 5], [16, 0, 150, 5], [3, 18, 0, 0], *[[16, 18, 150, 5]] * 2:
         batch = subject.batch(members[0], 4, max(rows))
         batch = map_tree(lambda t: t.to(cohort.device), batch)
         cohort.use_rows(rows)
@@ -87,20 +96,19 @@ def check_invariant(subject, members, backend):
         assert_same(member, agent, tolerance=1e-3)
 
 
-@pytest.mark.parametrize(("backend", "device"), STACKED)
+@on_each(STACKED)
 def test_a_member_gets_the_updates_it_would_get_alone(subject, backend, device):
     check_invariant(subject, unlike_members(subject, device=device), backend)
 
 
-@pytest.mark.parametrize(("backend", "device"), STACKED)
-def test_the_invariant_holds_behind_unlike_cnn_encoders(subject, backend, device, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+@on_each(STACKED)
+def test_the_invariant_holds_behind_unlike_cnn_encoders(subject, backend, device):
     nets = [{"latent_dim": width, "encoder_config": SMALL_CNN} for width in (8, 20, 9, 16)]
     members = unlike_members(subject, nets, observation_space=IMAGE, device=device)
     check_invariant(subject, members, backend)
 
 
-@pytest.mark.parametrize(("backend", "device"), STACKED)
+@on_each(STACKED)
 @pytest.mark.parametrize("share", [True, False])
 def test_the_invariant_holds_for_a_continuous_policy(backend, device, share):
     ppo, space = SUBJECTS["ppo"], spaces.Box(-1, 1, (2,))
@@ -108,20 +116,34 @@ def test_the_invariant_holds_for_a_continuous_policy(backend, device, share):
     check_invariant(ppo, members, backend)
 
 
-@pytest.mark.parametrize("backend", ["fused", "eager"])
-def test_a_member_that_goes_nan_harms_no_other(subject, backend):
-    healthy = unlike_members(subject)
+@on_each(STACKED)
+@pytest.mark.parametrize("images", [False, True])
+def test_a_member_that_goes_nan_harms_no_other(subject, backend, device, images):
+    cnns = {"nets": [{"encoder_config": SMALL_CNN}] * 4, "observation_space": IMAGE}
+    healthy = unlike_members(subject, device=device, **cnns if images else {})
     ill = [member.clone() for member in healthy]
     next(ill[0].actor.parameters()).data.fill_(np.nan)
-    batch = subject.batch(ill[0], 4, 16)
+    batch = map_tree(lambda t: t.to(device), subject.batch(ill[0], 4, 16))
     for members in healthy, ill:
         cohort = Cohort(members, backend)
         cohort.use_rows([16, 9, 16, 5])
-        for _ in range(2):
+        for _ in range(3):
             losses = subject.update(cohort, batch)
     assert losses.isnan().tolist() == [True, False, False, False]
     for first, second in zip(healthy[1:], ill[1:], strict=True):
-        assert_same(first, second)
+        assert_same(first, second, tolerance=0 if device == "cpu" else 1e-3)
+
+
+@on_each(STACKED)
+def test_a_member_that_sits_out_is_not_harmed_by_its_padding(subject, backend, device):
+    members = [subject.make(device=device) for _ in range(2)]
+    cohort = Cohort(members, backend)
+    before, batch = snapshot(members[1]), subject.batch(members[0], 2, 8)
+    batch["obs"][1] = np.nan
+    cohort.use_rows([8, 0])
+    for _ in range(3):
+        subject.update(cohort, map_tree(lambda t: t.to(device), batch))
+    assert_same(members[1], before)
 
 
 def test_unlike_members_form_one_cohort(subject):
@@ -129,14 +151,20 @@ def test_unlike_members_form_one_cohort(subject):
     assert (group.slots, group.cohort.backend.name) == ([0, 1, 2, 3], "fused")
 
 
-def test_acting_and_updating_read_no_value_on_the_host(subject):
-    members = unlike_members(subject, device="meta")
+@pytest.mark.parametrize(
+    "space", [VECTOR, *OBSERVATION_SPACES.values()], ids=["vector", *OBSERVATION_SPACES]
+)
+def test_acting_and_updating_have_no_graph_break(subject, space):
+    """After a first call, nothing travels between the host and the device."""
+    members = [subject.make(space, device="meta") for _ in range(3)]
     cohort = Cohort(members, "eager")
-    cohort.use_rows([16, 0, 7, 16])
-    batch = map_tree(lambda t: t.to("meta"), subject.batch(members[0], 4, 16))
-    assert subject.update(cohort, batch).shape == (4,)
-    with torch.no_grad():
-        assert cohort.call(subject.cls._act, batch["obs"], None)[0].shape == (4, 16)
+    cohort.use_rows([4, 0, 3])
+    batch = map_tree(lambda t: t.to("meta"), subject.batch(members[0], 3, 4))
+    for watch in nullcontext(), NoHostTraffic():
+        with watch:
+            assert subject.update(cohort, batch).shape == (3,)
+            with torch.no_grad():
+                assert cohort.call(subject.cls._act, batch["obs"], None)[0].shape == (3, 4)
 
 
 @pytest.mark.parametrize(("truncate", "value"), [(False, 1.0), (True, 2.0)])
@@ -148,7 +176,7 @@ def test_learns_a_known_value(subject, truncate, value):
     assert [subject.value(agent, np.ones(1)) for agent in pop] == pytest.approx([value] * 2, 0.05)
 
 
-@pytest.mark.parametrize(("backend", "device"), [*STACKED, ("modules", "cpu")])
+@on_each([*STACKED, ("modules", "cpu")])
 def test_learns_a_known_policy(subject, backend, device):
     env = vector_env(Matching, 16)
     pop = subject.population(env, 2, backend=backend, device=device, learn_step=16)
