@@ -1,5 +1,7 @@
 """Small environments whose right answers are known."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -86,3 +88,30 @@ class Masked(gym.Env):
         self.t += 1
         obs, info = self._deal()
         return obs, float(action), self.t == self.length, False, info
+
+
+class Cards(Masked):
+    """Masks and a Dict observation, in episodes that terminate or are truncated."""
+
+    observation_space = spaces.Dict(hand=Masked.observation_space, turn=spaces.Discrete(5))
+
+    def _deal(self):
+        hand, info = super()._deal()
+        return {"hand": hand, "turn": self.t}, info
+
+    def step(self, action):
+        obs, reward, ended, _, info = super().step(action)
+        cut = ended and self.length == 3
+        return obs, reward + self.np_random.random(), ended and not cut, cut, info
+
+
+class Slow(Counting):
+    """Takes `seconds` over each step."""
+
+    def __init__(self, seconds=0.002):
+        super().__init__(length=5)
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return super().step(action)

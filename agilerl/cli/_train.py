@@ -17,7 +17,8 @@ from agilerl.training.presets import PRESETS, Preset
 _TEXTS = {
     "--env-id": ("environment.name", "ID", "a Gymnasium id, or module:callable"),
     "--checkpoint": ("training.checkpoint", "PATH", "an agent, or a run, to start from"),
-    "--backend": ("training.backend", "NAME", "auto, fused, eager or modules"),
+    "--backend": ("training.backend", "NAME", "auto, fused, eager, graphs or modules"),
+    "--precision": ("training.precision", "NAME", "float32, tf32 or bf16"),
     "--wandb-project-name": ("tracking.project", "NAME", "the W&B project"),
     "--wandb-entity": ("tracking.entity", "NAME", "the W&B team"),
 }
@@ -27,6 +28,7 @@ _NUMBERS = {
     "--seed": ("training.seed", "N", "fixes the run; by default one is drawn and recorded"),
     "--learning-rate": ("algorithm.lr", "X", "the learning rate that the members start with"),
     "--num-envs": ("environment.num_envs", "N", "environments per member"),
+    "--env-workers": ("environment.workers", "N", "processes that step them; by default, measured"),
     "--evo-steps": ("training.evo_steps", "N", "steps per member in a generation"),
     "--target": ("training.target_score", "X", "a fitness at which to stop early"),
 }

@@ -78,7 +78,7 @@ def make_recipe(spec: Environment, given: Given) -> Recipe:
         _check_call(source, (), kwargs)
     entries = spec.wrappers if given.wrappers is None else given.wrappers
     wrappers = [_wrapper(entry, spec.path) for entry in entries]
-    return Recipe(source, kwargs, wrappers, spec.num_envs)
+    return Recipe(source, kwargs, wrappers, spec.num_envs, spec.workers)
 
 
 def home_of(spec: Environment) -> str | None:

@@ -78,6 +78,7 @@ class Environment(_Section):
     config: dict[str, JsonValue] = {}
     wrappers: list[Wrapper] = []
     num_envs: _Count
+    workers: Annotated[Integer, Field(ge=0)] | None = None
     unrecorded: list[Literal["env", "env_kwargs", "wrappers"]] = []
     """The arguments of `evolve` that were Python objects which a manifest cannot hold."""
 
@@ -143,7 +144,8 @@ class Training(_Section):
     target_score: Number | None = None
     seed: _Seed | None = None
     device: str = "cpu"
-    backend: Literal["auto", "fused", "eager", "modules"] = "auto"
+    backend: Literal["auto", "fused", "eager", "graphs", "modules"] = "auto"
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
     checkpoint: str | None = None
     save_model: bool = False
     eval_steps: _Count | None = None

@@ -11,6 +11,7 @@ from agilerl.storage._archive import StrPath
 from agilerl.training._classic import ClassicRun
 from agilerl.training._loop import Generation
 from agilerl.training._off_policy import OffPolicyTrainer
+from agilerl.vector._pools import with_workers
 
 __all__ = ["train_off_policy"]
 
@@ -52,18 +53,20 @@ def train_off_policy(
     callback: Callable[[Generation], object] | None = None,
     run_dir: StrPath | None = None,
     resume: bool = False,
+    env_workers: int | None = None,
 ) -> tuple[list[Any], list[list[Any]]]:
     """Evolve off-policy agents that share `memory`, until one has taken `max_steps` steps.
 
     Returns the last population, and every member's fitness in every generation. `callback` sees
     each generation and can stop the run. With `run_dir` the run is saved there after each
     generation, and with `resume=True` as well it goes on from the run that it finds there.
+    `env_workers` processes step the environments: 0 keeps them in this one, and None measures.
     """
     run = ClassicRun.from_arguments(locals())
     if n_step or per or n_step_memory is not None:
         raise SettingError("n-step and prioritised replay are not supported yet.")
     trainer = OffPolicyTrainer(
-        env,
+        with_workers(env, env_workers, watched=callback is not None),
         memory,
         learning_delay=learning_delay,
         eps_start=eps_start,

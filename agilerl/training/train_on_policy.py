@@ -10,6 +10,7 @@ from agilerl.storage._archive import StrPath
 from agilerl.training._classic import ClassicRun
 from agilerl.training._loop import Generation
 from agilerl.training._on_policy import OnPolicyTrainer
+from agilerl.vector._pools import with_workers
 
 __all__ = ["train_on_policy"]
 
@@ -44,16 +45,18 @@ def train_on_policy(
     callback: Callable[[Generation], object] | None = None,
     run_dir: StrPath | None = None,
     resume: bool = False,
+    env_workers: int | None = None,
 ) -> tuple[list[Any], list[list[Any]]]:
     """Evolve a population of on-policy agents until one has taken `max_steps` steps.
 
     Returns the last population, and every member's fitness in every generation. `callback` sees
     each generation and can stop the run. With `run_dir` the run is saved there after each
     generation, and with `resume=True` as well it goes on from the run that it finds there.
+    `env_workers` processes step the environments: 0 keeps them in this one, and None measures.
     """
     run = ClassicRun.from_arguments(locals())
     trainer = OnPolicyTrainer(
-        env,
+        with_workers(env, env_workers, watched=callback is not None),
         collect_rollouts_fn=None
         if collect_rollouts_fn is collect_rollouts
         else collect_rollouts_fn,

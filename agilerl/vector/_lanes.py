@@ -4,6 +4,7 @@ A lane is one environment of one member. Whatever its autoreset mode, a step giv
 observation, both end flags, and whether the row is a transition at all.
 """
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
@@ -50,11 +51,12 @@ class Lanes(ABC):
         with work.ENVIRONMENT:
             step = self._step(*self._started)
         self.returns += step.reward
-        for member, env in zip(*np.nonzero(step.terminated | step.truncated), strict=True):
-            if not np.isfinite(self.returns[member, env]):
+        for lane in (step.terminated | step.truncated).ravel().nonzero()[0].tolist():
+            index = divmod(lane, self.shape[1])
+            score, self.returns[index] = self.returns[index], 0
+            if not math.isfinite(score):
                 warnings.warn("The environment gave a reward of NaN or infinity.", stacklevel=1)
-            self.scores[member].append(self.returns[member, env])
-            self.returns[member, env] = 0
+            self.scores[index[0]].append(score)
         return step
 
     @abstractmethod
@@ -63,7 +65,10 @@ class Lanes(ABC):
 
 
 class Pool(Protocol):
-    """A population's environments. A slot is a position in the population."""
+    """A population's environments. A slot is a position in the population.
+
+    One set of lanes is in use at a time: `training` and `evaluation` do not nest.
+    """
 
     description: str
     #: "private", "native", or "shared" if there is one environment, on which members take turns.

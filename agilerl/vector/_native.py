@@ -42,16 +42,20 @@ class _NativeEnv:
         return {name: getattr(self.env, name).copy() for name in self.names}
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        before = {} if live.all() else self.arrays()
-        obs, *signals, _ = self.env.step(actions.reshape(-1))
-        for name, old in before.items():
-            setattr(self.env, name, np.where(live.reshape(-1), getattr(self.env, name), old))
-        obs = obs.reshape(self.obs.shape)
-        self.obs = np.where(live[..., None], obs, self.obs) if before else obs
-        valid = live & ~self.resetting
-        reward, terminated, truncated = (signal.reshape(live.shape) * valid for signal in signals)
-        self.resetting = terminated | truncated | (self.resetting & ~live)
-        return Step(self.obs, None, reward, terminated, truncated, valid)
+        waiting = (~live).ravel().nonzero()[0]
+        paused = [getattr(self.env, name)[..., waiting] for name in self.names if len(waiting)]
+        obs, reward, terminated, truncated, _ = self.env.step(actions.ravel())
+        resetting = terminated | truncated  # a reset step gives no reward and neither flag
+        if paused:
+            for name, values in zip(self.names, paused, strict=True):
+                getattr(self.env, name)[..., waiting] = values
+            obs[waiting] = self.obs.reshape(obs.shape)[waiting]
+            resetting[waiting] = self.resetting.ravel()[waiting]
+            reward[waiting] = terminated[waiting] = truncated[waiting] = 0
+        shape, valid = live.shape, live & ~self.resetting
+        self.obs, self.resetting = obs.reshape(self.obs.shape), resetting.reshape(shape)
+        signals = reward.reshape(shape), terminated.reshape(shape), truncated.reshape(shape)
+        return Step(self.obs, None, *signals, valid)
 
 
 class _NativeLanes(Lanes):

@@ -1,19 +1,66 @@
 """Chooses how a population gets its environments."""
 
+from dataclasses import replace
 from typing import Any
 
+from agilerl.errors import SettingError
 from agilerl.vector._lanes import Pool
 from agilerl.vector._native import NativePool, has_native_version
+from agilerl.vector._placement import Placement, automatic, requested
 from agilerl.vector._private import PrivatePool
-from agilerl.vector._recipe import recipe_of
+from agilerl.vector._recipe import Recipe, check_workers, recipe_of, remembered
 from agilerl.vector._shared import SharedPool
 
 
-def open_pool(env: Any, members: int, seed: int) -> Pool:
-    """`env` is a Recipe or any Gymnasium environment."""
-    recipe = recipe_of(env)
+def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> Pool:
+    """`env` is a Recipe or any Gymnasium environment.
+
+    `workers` is how many processes step the environments, or 0 for this one. If it is None, the
+    recipe decides, or else a measurement.
+    """
+    recipe, workers = recipe_of(env), check_workers(workers)
+    if workers is None and (known := remembered(env)):
+        workers = known.workers
     if isinstance(recipe, str):
+        _refuse_turns(workers, recipe)
         return SharedPool(env, seed, recipe)
     if has_native_version(recipe):
+        if workers:
+            raise SettingError(
+                f"env_workers must be 0, because {recipe.source} runs in Gymnasium's native vector "
+                "version, which steps all environments in one call."
+            )
         return NativePool(recipe, members, seed)
-    return PrivatePool(recipe, members, seed, None if env is recipe else env)
+
+    def placed(placement: Placement) -> Pool:
+        return PrivatePool(recipe, members, seed, placement, None if env is recipe else env)
+
+    lanes = members * recipe.num_envs
+    if workers is not None:
+        return placed(requested(workers, lanes))
+    if (placement := automatic(recipe, lanes)).workers:
+        try:
+            return placed(placement)
+        except (OSError, SettingError):  # a fault of the environment's own shows again below
+            placement = Placement(0, "they could not be started in workers")
+    return placed(placement)
+
+
+def with_workers(env: Any, workers: int | None, watched: bool) -> Any:
+    """`env`, with a recipe that tells `open_pool` these settings. `Recipe` describes them."""
+    recipe = remembered(env)
+    if recipe is None:
+        _refuse_turns(check_workers(workers), str(recipe_of(env)))
+        return env
+    recipe = replace(recipe, workers=workers, watched=watched)
+    if isinstance(env, Recipe):
+        return recipe
+    env.recipe = recipe
+    return env
+
+
+def _refuse_turns(workers: int | None, reason: str) -> None:
+    if workers:
+        raise SettingError(
+            f"env_workers needs copies of the environment, which cannot be made because {reason}."
+        )

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -17,18 +18,23 @@ class Recipe:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
     num_envs: int = 1
+    workers: int | None = None  # how many processes step the copies; None leaves it to be measured
+    in_processes: bool | None = None  # the script's `should_async_vector`, if it had one
+    watched: bool = False  # whether a callback runs, which may change the user's own environments
 
     def __post_init__(self) -> None:
         if not self.num_envs >= 1 or self.num_envs % 1:
             raise SettingError(f"num_envs must be a whole number above 0, not {self.num_envs!r}.")
+        check_workers(self.workers)
 
-    def make(self) -> gym.Env:
+    def make(self, with_checks: bool = True) -> gym.Env:
+        """Gymnasium's checks of a registered id only warn, so one copy with them is enough."""
         source = self.source
-        env = (
-            _make_registered(source, self.kwargs)
-            if isinstance(source, str)
-            else source(**self.kwargs)
-        )
+        if isinstance(source, str):
+            options = {} if with_checks else {"disable_env_checker": True}
+            env = _make_registered(source, {**self.kwargs, **options})
+        else:
+            env = source(**self.kwargs)
         for wrapper in self.wrappers:
             env = wrapper(env)
         if not isinstance(env, gym.Env):
@@ -45,8 +51,16 @@ class Recipe:
         if in_processes and isinstance(self.source, str):
             self.spaces()  # fail here, and not in a worker
         env = (_AsyncEnv if in_processes else _SyncEnv)([self.make] * self.num_envs)
-        env.recipe = self
+        env.recipe = replace(self, in_processes=in_processes)
         return env
+
+
+def check_workers(workers: Any) -> int | None:
+    if workers is None:
+        return None
+    if isinstance(workers, bool) or not isinstance(workers, Integral) or int(workers) < 0:
+        raise SettingError(f"env_workers must be a whole number from 0, or None, not {workers!r}.")
+    return int(workers)
 
 
 def check_box2d(name: str) -> None:
@@ -106,6 +120,13 @@ class _SyncEnv(_Remembers, SyncVectorEnv):
     @envs.setter
     def envs(self, envs: list[gym.Env]) -> None:
         vars(self)["envs"], self.recipe = envs, None
+
+
+def remembered(env: Any) -> Recipe | None:
+    """The recipe that `env` is or holds, without trying it."""
+    if isinstance(env, _Remembers):
+        return env.recipe
+    return env if isinstance(env, Recipe) else None
 
 
 def recipe_of(env: Any) -> Recipe | str:

@@ -74,7 +74,7 @@ class VectorLanes(Lanes):
         ended = terminated | truncated
         self.carry_on(obs, info, ended)
         next_obs, next_mask = self.obs, self._mask(info)
-        if ended.any() and self._mode == AutoresetMode.SAME_STEP:
+        if self._mode == AutoresetMode.SAME_STEP and ended.any():
             next_obs = map_tree(np.copy, self.obs)
             for env in np.flatnonzero(ended):
                 map_tree(
@@ -85,7 +85,7 @@ class VectorLanes(Lanes):
             if next_mask is not None:
                 final = self._mask(info.get("final_info", {}))
                 next_mask = np.where(ended[..., None], True if final is None else final, next_mask)
-        elif ended.any() and self._mode == AutoresetMode.DISABLED:
+        elif self._mode == AutoresetMode.DISABLED and ended.any():
             obs, info = self.env.reset(options={"reset_mask": ended[0].copy()})
             self.carry_on(obs, info, ended)
             if next_mask is not None:  # a partial reset reports on the lanes that it reset
@@ -94,7 +94,8 @@ class VectorLanes(Lanes):
         return Step(next_obs, next_mask, reward, terminated & valid, truncated & valid, valid)
 
     def _column(self, values: Any, dtype: type) -> np.ndarray:
-        return np.broadcast_to(np.array(values, dtype).reshape(1, -1), self.shape)
+        column: np.ndarray = np.array(values, dtype).reshape(1, -1)
+        return column if column.shape == self.shape else np.broadcast_to(column, self.shape)
 
     def _mask(self, info: dict[str, Any]) -> np.ndarray | None:
         if info.get("action_mask") is None or isinstance(self._action_space, spaces.Box):

@@ -1,0 +1,52 @@
+"""The arrays through which lanes get their actions and show what came of them."""
+
+import math
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import create_empty_array
+
+from agilerl.spaces._observations import map_tree
+
+_ALIGNMENT = 64
+
+
+class Layout(NamedTuple):
+    """What decides where a board's arrays lie in its memory."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    rows: int
+
+    def size(self) -> int:
+        return Board(self, None).size
+
+
+class Board:
+    """Arrays [row, ...] in zeroed memory, which processes may share. A row is a lane."""
+
+    def __init__(self, layout: Layout, memory: Any) -> None:
+        """Without `memory`, the board only finds its `size`."""
+        self._memory, self._rows, self.size = memory, layout.rows, 0
+        self.action_space = space = layout.action_space
+        sample = create_empty_array(layout.observation_space, 1)
+        choices = 0 if isinstance(space, gym.spaces.Box) else gym.spaces.flatdim(space)
+
+        self.actions = self._array(space.dtype, *space.shape or ())
+        self.live, self.terminated, self.truncated = (self._array(bool) for _ in range(3))
+        self.reward = self._array(float)
+        # `final_obs` and `final_mask` are where an episode ended, before its lane started again.
+        self.obs, self.final_obs = (
+            map_tree(lambda part: self._array(part.dtype, *part.shape[1:]), sample)
+            for _ in range(2)
+        )
+        self.mask, self.final_mask = (self._array(bool, choices) for _ in range(2))
+        self.masked = self._array(bool)[:1]  # whether any lane has given a mask
+
+    def _array(self, dtype: Any, *shape: int) -> np.ndarray:
+        shape, start = (self._rows, *shape), self.size
+        self.size += (math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        if self._memory is None:
+            return np.empty(0, dtype)
+        return np.ndarray(shape, dtype, self._memory, start)
