@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def main() -> None:
     _, library, module, *arguments = sys.argv
     sys.path.insert(0 if library == "ours" else len(sys.path), str(ROOT))
-    if library in ("ours", "agilerl"):
+    if library == "ours" or library.startswith("agilerl"):
         home = ROOT / "agilerl" if library == "ours" else Path(sys.prefix).resolve()
         spec = importlib.util.find_spec("agilerl")
         found = spec and spec.origin

@@ -7,13 +7,21 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
-ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+OFFLINE = {"WANDB_MODE": "offline", "HF_HUB_OFFLINE": "1"}
+
+
+def threads(count: int) -> dict[str, str]:
+    """The environment variables that give each thread pool this size."""
+    return {f"{pool}_NUM_THREADS": str(count) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+
+
+ONE_THREAD = threads(1)
 
 
 class RunError(RuntimeError):
@@ -65,17 +73,20 @@ class Library:
         self,
         module: str,
         *arguments: object,
-        core: int | None = None,
+        cores: Sequence[int] = (),
         variables: Mapping[str, str] | None = None,
     ) -> str:
-        """Run `module` on this library with one thread, in an empty folder; return its output."""
+        """Run `module` on this library, in an empty folder, and return its output.
+
+        It has one thread, unless `variables` say otherwise.
+        """
         launch = [self.python, "-I", ROOT / "benchmarking" / "launch.py", self.name, module]
-        pin = [] if core is None else ["taskset", "--cpu-list", core]
+        pin = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
         with tempfile.TemporaryDirectory() as folder:
             process = subprocess.run(
                 [str(part) for part in (*pin, *launch, *arguments)],
                 cwd=folder,
-                env={**os.environ, **ONE_THREAD, "WANDB_MODE": "offline", **(variables or {})},
+                env={**os.environ, **ONE_THREAD, **OFFLINE, **(variables or {})},
                 capture_output=True,
                 text=True,
             )
@@ -86,12 +97,24 @@ class Library:
         return process.stdout
 
 
-def shared_pins() -> list[str]:
-    """Our torch and Gymnasium, which peers use too. AgileRL pins a tensordict of its own."""
+def shared_pins(names: tuple[str, ...] = ("torch", "gymnasium")) -> list[str]:
+    """Our versions of these packages, which peers use too. AgileRL pins a tensordict of its own."""
     lines = (ROOT / "constraints.txt").read_text().splitlines()
-    return [line for line in lines if line.startswith(("torch==", "gymnasium=="))]
+    return [line for line in lines if line.partition("==")[0] in names]
 
 
 OURS = Library("ours", "this library")
 AGILERL = Library("agilerl", "AgileRL 2.7.1", ("agilerl==2.7.1", "box2d==2.3.10", *shared_pins()))
 SB3 = Library("sb3", "Stable-Baselines3 2.9.2", ("stable-baselines3==2.9.2", *shared_pins()))
+AGILERL_LATEST = Library(
+    "agilerl-latest",
+    "AgileRL 2.58.0",
+    # Its algorithms do not import without peft, which it lists only among its extras.
+    ("agilerl==2.58.0", "peft==0.21.0", "transformers==5.14.1", "box2d==2.3.10", *shared_pins()),
+)
+REJAX = Library(
+    "rejax",
+    "Rejax 0.1.3",
+    # It cannot step gymnax 1.1. Torch is there for `workloads.py`, which holds the settings.
+    ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2", "flax==0.12.8", *shared_pins(("torch",))),
+)

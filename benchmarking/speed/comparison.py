@@ -1,8 +1,9 @@
 """The speed-up in one case, and whether both sides did the same work for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from benchmarking.speed.results import Measurement
+Measurement = dict[str, Any]
 
 # The counts that make work equal. Evaluation steps are not among them: they follow the policy.
 WORK = {
@@ -14,26 +15,36 @@ WORK = {
     "mean_parameters": "mean parameters",
 }
 TOLERANCE = 0.02
+NEAR_FLOOR = 1.5  # A workload that takes at most this many times its floor has met its target.
 
 
 def total(measurements: list[Measurement], key: str) -> float:
     return sum(measurement.get(key, 0) for measurement in measurements)
 
 
-def steps_per_second(measurements: list[Measurement]) -> float:
-    return total(measurements, "env_steps") / total(measurements, "seconds")
+def average(measurements: list[Measurement], key: str) -> float:
+    return total(measurements, key) / len(measurements)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Both sides' measurements, one for each seed. Counts and times are summed over seeds."""
+    """Each side's measurements, one for each seed. Counts and times are summed over seeds."""
 
     ours: list[Measurement]
     peer: list[Measurement]
+    floor: list[Measurement] = field(default_factory=list)
+
+    def share(self, key: str) -> float:
+        """Our amount of something over the peer's."""
+        ours, peer = total(self.ours, key), total(self.peer, key)
+        if ours == peer:
+            return 1
+        return ours / peer if peer else float("inf")
 
     @property
     def speedup(self) -> float:
-        return steps_per_second(self.ours) / steps_per_second(self.peer)
+        """Our steps a second over the peer's."""
+        return self.share("env_steps") / self.share("seconds")
 
     @property
     def speedups_by_seed(self) -> list[float]:
@@ -42,21 +53,25 @@ class Comparison:
 
     @property
     def mismatches(self) -> dict[str, float]:
-        """Our count over the peer's, for each count that differs by more than the tolerance."""
-        shares = {}
-        for key in WORK:
-            ours, peer = total(self.ours, key), total(self.peer, key)
-            if abs(ours - peer) > TOLERANCE * peer:
-                shares[key] = ours / peer if peer else float("inf")
-        return shares
+        """The share of each count that differs by more than the tolerance."""
+        return {key: self.share(key) for key in WORK if abs(self.share(key) - 1) > TOLERANCE}
 
     @property
     def least_speedup(self) -> float:
         """The speed-up if all our time grew with the count in which we fell furthest short."""
-        steps = total(self.ours, "env_steps") / total(self.peer, "env_steps")
-        return self.speedup / steps * min([steps, *self.mismatches.values()])
+        return min([self.share("env_steps"), *self.mismatches.values()]) / self.share("seconds")
+
+    @property
+    def times_floor(self) -> float | None:
+        """Our time over the floor, if that was measured on a run that did just what ours did."""
+        same = Comparison(self.ours, self.floor)
+        if self.floor and all(same.share(key) == 1 for key in ("updates", "eval_steps")):
+            return same.share("seconds")
+        return None
 
     def verdict(self, target: float) -> str:
         if self.least_speedup >= target:
-            return "met"
+            return "met by the ratio" if self.floor else "met"
+        if self.times_floor is not None and self.times_floor <= NEAR_FLOOR:
+            return "met by the floor"
         return "not shown: less work" if self.speedup >= target else "missed"

@@ -7,10 +7,11 @@ from benchmarking.libraries import OURS, Library, RunError
 from benchmarking.pages import markdown_table, read_section, write_section
 
 
-def test_our_package_cannot_stand_in_for_the_peers(monkeypatch):
+@pytest.mark.parametrize("name", ["agilerl", "agilerl-latest"])
+def test_our_package_cannot_stand_in_for_the_peers(monkeypatch, name):
     monkeypatch.setattr(Library, "python", Path(sys.executable))
     with pytest.raises(RunError, match="this side must use the one in"):
-        Library("agilerl", "a peer whose environment lacks it").run("this")
+        Library(name, "a peer whose environment lacks it").run("this")
 
 
 def test_a_module_runs_on_this_library_with_its_arguments():

@@ -50,8 +50,8 @@ class Loop:
         }
 
 
-def ppo(scale: float, seed: int) -> dict[str, Any]:
-    loop = Loop("ppo-cartpole", scale, seed)
+def ppo(workload: str, scale: float, seed: int) -> dict[str, Any]:
+    loop = Loop(workload, scale, seed)
     agent, done = loop.agent, np.zeros(NUM_ENVS, dtype=bool)
     while loop.steps < loop.max_steps:
         rollout = []
@@ -64,11 +64,11 @@ def ppo(scale: float, seed: int) -> dict[str, Any]:
     return loop.result()
 
 
-def dqn(scale: float, seed: int) -> dict[str, Any]:
+def dqn(workload: str, scale: float, seed: int) -> dict[str, Any]:
     from agilerl.components.data import Transition
     from agilerl.components.replay_buffer import ReplayBuffer
 
-    loop = Loop("dqn-lander", scale, seed)
+    loop = Loop(workload, scale, seed)
     agent, memory, epsilon = loop.agent, ReplayBuffer(max_size=100_000), 1.0
     while loop.steps < loop.max_steps:
         obs = loop.obs

@@ -17,6 +17,8 @@ import torch
 from gymnasium.vector import SyncVectorEnv
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+TRAINED = ("actor", "critic", "critic_1", "critic_2")
+
 
 def start_counting(library: str) -> Counter[str]:
     """Live counts of the work that `library` does from now on."""
@@ -26,8 +28,20 @@ def start_counting(library: str) -> Counter[str]:
         return counters
     counts: Counter[str] = Counter()
     register_optimizer_step_post_hook(lambda *_: counts.update(updates=1))
-    {"agilerl": _watch_agilerl, "sb3": _watch_sb3}[library](counts)
+    if library.startswith("agilerl"):
+        _watch_agilerl(counts)
+    elif library == "sb3":
+        _watch_sb3(counts)
     return counts
+
+
+def seconds_by_phase(library: str) -> dict[str, float]:
+    """Where the time has gone so far. Only this library can say."""
+    if library != "ours":
+        return {}
+    from agilerl.work import seconds
+
+    return dict(seconds)
 
 
 def parameter_count(networks: Iterable[torch.nn.Module]) -> int:
@@ -38,9 +52,7 @@ def parameter_count(networks: Iterable[torch.nn.Module]) -> int:
 
 def population_parameter_count(population: Iterable[Any]) -> int:
     return sum(
-        parameter_count(
-            getattr(agent, name) for name in ("actor", "critic") if hasattr(agent, name)
-        )
+        parameter_count(getattr(agent, name) for name in TRAINED if hasattr(agent, name))
         for agent in population
     )
 
@@ -65,7 +77,7 @@ def before_each_call(owner: object, name: str, observe: Callable[..., None]) -> 
 
 
 def _watch_agilerl(counts: Counter[str]) -> None:
-    from agilerl.algorithms import DQN, PPO
+    from agilerl.algorithms import DQN, PPO, TD3
 
     step, reset = SyncVectorEnv.step, SyncVectorEnv.reset
     testing, live = False, np.zeros(0, dtype=bool)
@@ -99,8 +111,10 @@ def _watch_agilerl(counts: Counter[str]) -> None:
         return wrapper
 
     SyncVectorEnv.step, SyncVectorEnv.reset = counted_step, counted_reset
-    PPO.test, DQN.test = flagged(PPO.test), flagged(DQN.test)
-    before_each_call(DQN, "learn", lambda _, batch: counts.update(update_rows=len(batch["reward"])))
+    for algorithm in PPO, DQN, TD3:
+        algorithm.test = flagged(algorithm.test)
+    for algorithm in DQN, TD3:
+        _count_replay_rows(algorithm, counts)
     _count_policy_rows(PPO, counts)
 
 
@@ -110,6 +124,13 @@ def _watch_sb3(counts: Counter[str]) -> None:
 
     before_each_call(VecEnv, "step", lambda env, _: counts.update(env_steps=env.num_envs))
     _count_policy_rows(ActorCriticPolicy, counts)
+
+
+def _count_replay_rows(algorithm: type, counts: Counter[str]) -> None:
+    def count(_: object, batch: Any, *args: object, **kwargs: object) -> None:
+        counts["update_rows"] += len(batch["reward"])
+
+    before_each_call(algorithm, "learn", count)
 
 
 def _count_policy_rows(policy: type, counts: Counter[str]) -> None:

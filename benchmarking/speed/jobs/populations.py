@@ -1,13 +1,13 @@
-"""Evolving populations: the runs in `workloads.py`, and variations on them."""
+"""The evolving populations of `workloads.py`, timed and watched from outside that file."""
 
 import functools
 import importlib
 import inspect
+import time
+from collections.abc import Callable
 from statistics import mean
 from typing import Any
 from unittest import mock
-
-import gymnasium as gym
 
 from benchmarking import workloads
 from benchmarking.speed.jobs.meters import (
@@ -15,86 +15,60 @@ from benchmarking.speed.jobs.meters import (
     population_parameter_count,
     resident_megabytes,
 )
-from benchmarking.speed.jobs.pixels import CATCH
-from benchmarking.workloads import DQN, GENERATIONS, NET, NUM_ENVS, PPO, SMALL_NET, WORKLOADS
-
-WIDE = {
-    "latent_dim": 256,
-    "max_latent_dim": 512,
-    "encoder_config": {"hidden_size": [256]},
-    "head_config": {"hidden_size": [256]},
-}
-CNN = {
-    "latent_dim": 64,
-    "encoder_config": {"channel_size": [16, 32], "kernel_size": [4, 3], "stride_size": [2, 2]},
-    "head_config": {"hidden_size": [64]},
-}
-SHAPES = ["lr", "batch_size", "learn_step"]
-
-# Rows like those of `WORKLOADS`, with shorter generations.
-VARIANTS = {
-    "ppo-cartpole-wide": ("PPO", "CartPole-v1", PPO, WIDE, 8, 2048, ["lr"]),
-    "ppo-mixed-wide": ("PPO", "CartPole-v1", PPO, WIDE, 8, 2048, SHAPES),
-    "dqn-lander-wide": ("DQN", "LunarLander-v3", DQN, WIDE, 6, 128, ["lr"]),
-    "ppo-cnn": ("PPO", CATCH, PPO, CNN, 4, 3072, ["lr"]),
-    "dqn-cnn": ("DQN", CATCH, {**DQN, "BATCH_SIZE": 64, "LEARN_STEP": 4}, CNN, 4, 1024, ["lr"]),
-    "ppo-long": ("PPO", "CartPole-v1", PPO, NET, 8, 1024, ["lr"]),
-    # Not LunarLander: the process grows with each of its resets, whoever calls them.
-    "dqn-long": ("DQN", "CartPole-v1", DQN, SMALL_NET, 6, 32, ["lr"]),
-}
-LONG_GENERATIONS = 200
+from benchmarking.workloads import WORKLOADS
 
 
-def capped(net: dict[str, Any]) -> dict[str, Any]:
-    """`net`, free to shrink and grow back, but never past the size that it starts with."""
-    (width,) = net["head_config"]["hidden_size"]
-    limits = {"min_mlp_nodes": 16, "max_mlp_nodes": width, "max_hidden_layers": 1}
-    blocks = {block: net[block] | limits for block in ("encoder_config", "head_config")}
-    return net | blocks | {"max_latent_dim": net["latent_dim"]}
+def train(
+    name: str,
+    scale: float,
+    seed: int,
+    prepare: Callable[[dict[str, Any], inspect.Signature], object],
+    members: int | None = None,
+) -> dict[str, Any]:
+    """Run a workload. Just before the clock starts, `prepare` may change the loop's arguments."""
+    loop_name = "train_on_policy" if WORKLOADS[name][0] == "PPO" else "train_off_policy"
+    module = importlib.import_module(f"agilerl.training.{loop_name}")
+    loop = getattr(module, loop_name)
+    measurement = {"imports_megabytes": resident_megabytes()}
+
+    @functools.wraps(loop)
+    def timed_loop(**arguments: Any) -> tuple[list[Any], list[Any]]:
+        measurement["first_parameters"] = population_parameter_count(arguments["pop"])
+        prepare(arguments, inspect.signature(loop))
+        start = time.perf_counter()
+        population, fitnesses = loop(**arguments)
+        measurement["seconds"] = time.perf_counter() - start
+        measurement["last_parameters"] = population_parameter_count(population)
+        return population, fitnesses
+
+    with mock.patch.object(module, loop_name, timed_loop):
+        return workloads.run(name, members, scale, seed) | measurement
 
 
-VARIANTS |= {
-    f"{name}-capped": (*row[:3], capped(row[3]), *row[4:])
-    for name, row in VARIANTS.items()
-    if name.endswith("-long")
-}
-
-
-def evolve(name: str, scale: float, seed: int, **overrides: Any) -> dict[str, Any]:
+def evolve(
+    name: str,
+    scale: float,
+    seed: int,
+    *,
+    members: int | None = None,
+    observer: Callable[[list[Any]], object] = lambda population: None,
+    **overrides: Any,
+) -> dict[str, Any]:
     """Run a workload with some of the loop's arguments replaced, and watch its generations."""
-    loop = "train_on_policy" if (WORKLOADS | VARIANTS)[name][0] == "PPO" else "train_off_policy"
-    module = importlib.import_module(f"agilerl.training.{loop}")
-    train = getattr(module, loop)
     parameters, megabytes = [], []
 
     def observe(population: list[Any]) -> None:
         parameters.append(population_parameter_count(population))
         megabytes.append(resident_megabytes())
+        observer(population)
 
-    @functools.wraps(train)
-    def watched_train(**arguments: Any) -> tuple[list[Any], list[Any]]:
-        parameters.append(population_parameter_count(arguments["pop"]))
-        if "callback" in inspect.signature(train).parameters:
+    def prepare(arguments: dict[str, Any], signature: inspect.Signature) -> None:
+        if "callback" in signature.parameters:
             arguments["callback"] = lambda generation: observe(generation.population)
         else:
             before_each_call(arguments["tournament"], "select", observe)
-        return train(**arguments | overrides)
+        arguments.update(overrides)
 
-    with mock.patch.dict(WORKLOADS, VARIANTS), mock.patch.object(module, loop, watched_train):
-        result = workloads.run(name, None, scale, seed)
-    sizes = {"first_parameters": parameters[0], "mean_parameters": mean(parameters[1:])}
-    return result | sizes | {"megabytes": megabytes, "parameters": parameters[1:]}
-
-
-def evolve_on_own_env(name: str, scale: float, seed: int) -> dict[str, Any]:
-    """Run a workload on a vector environment that the library did not make and cannot copy."""
-    env = gym.vector.SyncVectorEnv([lambda: gym.make(WORKLOADS[name][1])] * NUM_ENVS)
-    return evolve(name, scale, seed, env=env)
-
-
-def evolve_for_long(name: str, scale: float, seed: int) -> dict[str, Any]:
-    """Run many short generations, to see whether memory grows."""
-    from agilerl.components.replay_buffer import ReplayBuffer
-
-    overrides = {"eval_steps": 16, "memory": ReplayBuffer(1024)} if "dqn" in name else {}
-    return evolve(name, max(1, scale * LONG_GENERATIONS / GENERATIONS), seed, **overrides)
+    measurement = train(name, scale, seed, prepare, members)
+    history = {"megabytes": megabytes, "parameters": parameters}
+    return measurement | history | {"mean_parameters": mean(parameters)}
