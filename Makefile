@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CUDA_BIN := .venv-cuda/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-full test-cuda lint bench dropin learning
+.PHONY: demo test test-full cuda gpu lint bench dropin learning
 
 demo: .venv/.base
 	$(BIN)/agilerl train configs/cartpole.yaml
@@ -13,8 +14,13 @@ test: .venv/.dev
 test-full: .venv/.all
 	$(BIN)/pytest -n 2 -m full
 
-test-cuda: .venv/.dev
-	$(BIN)/pytest -m cuda
+cuda: .venv-cuda/.dev
+	@$(CUDA_BIN)/python -c "import torch; torch.cuda.is_available() or exit(f'torch {torch.__version__} finds no GPU. Delete .venv-cuda, and set PYTHON to one whose torch does.')"
+	$(CUDA_BIN)/python -m pytest -m cuda
+	$(CUDA_BIN)/python -m benchmarking.cuda $(ARGS)
+
+gpu:
+	@nvidia-smi -L || { echo "make cuda needs an NVIDIA GPU, and nvidia-smi finds none." >&2; exit 1; }
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,4 +48,14 @@ learning: .venv/.all
 
 .venv/.all: .venv/.dev
 	$(INSTALL) --editable ".[all]"
+	touch $@
+
+# It borrows $(PYTHON)'s torch if that sees the GPU, so torch's pin is left out.
+.venv-cuda/.dev: pyproject.toml constraints.txt | gpu
+	test -x $(CUDA_BIN)/python || $(PYTHON) -m venv .venv-cuda
+	echo '*' > .venv-cuda/.gitignore
+	$(PYTHON) -c "import torch; torch.cuda.is_available() and print(torch.__path__[0] + '/..')" 2>/dev/null \
+		> "$$($(CUDA_BIN)/python -c 'import site; print(site.getsitepackages()[0])')/cuda_torch.pth" || true
+	grep -v '^torch==' constraints.txt > .venv-cuda/constraints.txt
+	$(CUDA_BIN)/python -m pip install --quiet --constraint .venv-cuda/constraints.txt --editable ".[dev]"
 	touch $@

@@ -73,12 +73,13 @@ class Backend(ABC):
     def repeat(
         self, cohort: "Cohort", function: Function, data: Any, schedule: Schedule
     ) -> tuple[Tensor, ...]:
+        # First, because an upload waits for all the work that the device has been given.
+        taken = torch.from_numpy(schedule.counts > 0).to(cohort.device)
         results = []
         for counts, index in schedule.padded(first_leaf(data).device):
             cohort.use_rows(counts)
             batch = map_tree(lambda rows: rows.to(cohort.device), take_rows(data, index))
             results.append(self.call(cohort, function, (batch,), {}))
-        taken = torch.from_numpy(schedule.counts > 0).to(cohort.device)
         return tuple(torch.stack(each, 1).where(taken, 0) for each in zip(*results, strict=True))
 
 

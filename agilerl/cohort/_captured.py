@@ -14,7 +14,7 @@ from agilerl.cohort._backend import Function, Rows
 from agilerl.cohort._cuda import Recorder
 from agilerl.cohort._eager import EagerBackend
 from agilerl.cohort._graph import read_graph
-from agilerl.cohort._member import Member
+from agilerl.cohort._member import Member, parts_of
 from agilerl.cohort._reusable import ReusableArena
 from agilerl.spaces._observations import map_tree
 
@@ -195,7 +195,7 @@ class GraphsBackend(EagerBackend):
 def _front_parts(members: Sequence[Member]) -> list[torch.nn.Module]:
     """Every module of the encoders that are not dense."""
     fronts = (read_graph([n]).front for member in members for n in member._networks().values())
-    return [part for front in fronts if front is not None for _, part in front.named_modules()]
+    return [part for front in fronts if front is not None for part in parts_of(front)]
 
 
 def _each(function: Callable[..., Any], *trees: Any) -> Any:

@@ -148,5 +148,5 @@ def is_activation(part: nn.Module) -> bool:
     return (
         name in ACTIVATIONS
         and type(part) is getattr(nn, name)
-        and all(getattr(part, key, default) == default for key, default in _DEFAULTS.items())
+        and all(vars(part).get(key, default) == default for key, default in _DEFAULTS.items())
     )

@@ -50,13 +50,34 @@ def unique_parameters(networks: Iterable[nn.Module]) -> list[nn.Parameter]:
     return list(nn.ModuleList(networks).parameters())
 
 
+def parts_of(network: nn.Module) -> list[nn.Module]:
+    """Torch's `modules()`, which is several times slower."""
+    parts: dict[nn.Module, None] = {}
+    waiting: list[nn.Module | None] = [network]
+    while waiting:
+        if (part := waiting.pop()) is not None and part not in parts:
+            parts[part] = None
+            waiting += reversed(part._modules.values())
+    return list(parts)
+
+
+def parameters_of(parts: Iterable[nn.Module]) -> list[Tensor]:
+    return _distinct(p for part in parts for p in part._parameters.values())
+
+
 def float_tensors(network: nn.Module) -> list[Tensor]:
     """Everything that a target network follows: parameters, then floating-point buffers."""
-    return [*network.parameters(), *(b for b in network.buffers() if b.is_floating_point())]
+    parts = parts_of(network)
+    buffers = _distinct(b for part in parts for b in part._buffers.values())
+    return [*parameters_of(parts), *(b for b in buffers if b.is_floating_point())]
 
 
 def trained_by(member: Member, optimizer: Optimizer) -> list[str]:
     """The names of the networks that have a parameter in `optimizer`."""
     held = {id(p) for group in optimizer.param_groups for p in group["params"]}
-    networks = member._networks()
-    return [name for name in networks if any(id(p) in held for p in networks[name].parameters())]
+    owned = {name: parameters_of(parts_of(n)) for name, n in member._networks().items()}
+    return [name for name, own in owned.items() if not held.isdisjoint(map(id, own))]
+
+
+def _distinct(tensors: Iterable[Tensor | None]) -> list[Tensor]:
+    return list({id(tensor): tensor for tensor in tensors if tensor is not None}.values())

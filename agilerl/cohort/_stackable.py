@@ -1,16 +1,17 @@
 """Whether a member's networks and optimizers may be run for it, and by which back end."""
 
 import warnings
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from agilerl.cohort._cuda import GRAPH_DEVICES
 from agilerl.cohort._graph import NotDense, read_graph
-from agilerl.cohort._member import Adam, Member, float_tensors, trained_by, unique_parameters
+from agilerl.cohort._member import Adam, Member, float_tensors, parameters_of, parts_of, trained_by
 from agilerl.cohort._precision import PRECISIONS
 from agilerl.errors import SettingError, unknown_name
 
@@ -40,24 +41,22 @@ def alteration(module: nn.Module) -> str | None:
         return "has a hook"
     if module._compiled_call_impl is not None:
         return "is compiled"
-    if not all(is_library_method(module, name) for name in _CALLS if hasattr(module, name)):
-        return "has a patched method"
+    for name in _CALLS:
+        if (hasattr(kind, name) or name in vars(module)) and not is_library_method(module, name):
+            return "has a patched method"
     return None
 
 
 def _obstacle(member: Member) -> str | None:
-    networks, targets = member._networks(), member._targets()
+    networks, targets, device = member._networks(), member._targets(), member.torch_device
+    parts = {name: parts_of(network) for name, network in networks.items()}
     for name, network in networks.items():
-        for path, module in network.named_modules(prefix=name):
+        for module in parts[name]:
             if reason := alteration(module):
-                return f"{path} {reason}"
-        for path, parameter in network.named_parameters(prefix=name):
-            if not parameter.requires_grad and name not in targets:
-                return f"{path} is frozen"
-            if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
-                return f"{path} has a hook"
-            if parameter.dtype != torch.float32 or parameter.device != member.torch_device:
-                return f"{path} is not float32 on {member.torch_device}"
+                return f"{_path(network.named_modules(prefix=name), module)} {reason}"
+        for parameter in parameters_of(parts[name]):
+            if reason := _unfitness(parameter, device, name not in targets):
+                return f"{_path(network.named_parameters(prefix=name), parameter)} {reason}"
         try:
             read_graph([network])
         except NotDense as error:
@@ -67,12 +66,26 @@ def _obstacle(member: Member) -> str | None:
         if next(shapes) != next(shapes):
             return f"{target} is not shaped like {source}"
     for name, optimizer in member._optimizers().items():
-        owned = unique_parameters(networks[n] for n in trained_by(member, optimizer))
+        owned = parameters_of(p for n in trained_by(member, optimizer) for p in parts[n])
         if not _is_plain_adam(optimizer):
             return f"{name} is not the plain Adam that the agent was built with"
-        if not owned or set(owned) != set(optimizer.param_groups[0]["params"]):
+        if not owned or set(map(id, owned)) != set(map(id, optimizer.param_groups[0]["params"])):
             return f"{name} does not hold exactly its networks' parameters"
     return None
+
+
+def _unfitness(parameter: Tensor, device: torch.device, trained: bool) -> str | None:
+    if trained and not parameter.requires_grad:
+        return "is frozen"
+    if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+        return "has a hook"
+    if parameter.dtype != torch.float32 or parameter.device != device:
+        return f"is not float32 on {device}"
+    return None
+
+
+def _path(named: Iterable[tuple[str, object]], wanted: object) -> str:
+    return next(path for path, each in named if each is wanted)
 
 
 def _is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
@@ -123,17 +136,22 @@ def choose_backend(member: Member) -> tuple[str, str | None]:
 
 def fingerprint(member: Member) -> list[Any]:
     """Changes whenever a cohort that was built for `member` would no longer be right."""
-    marks: list[Any] = [member.backend, member.precision, *map(len, _GLOBAL_HOOKS)]
+    # A script's every call pays for this, so the loops are left to `map` where they can be.
     modules: list[Any] = list(member._networks().values())
+    tensors: list[Any] = []
     for module in modules:  # grows as it goes
-        if module is not None:
-            own = module.__dict__
-            marks += module, len(own), any(_own_hooks(own))
-            modules += own["_modules"].values()
-            if own["_parameters"] or own["_buffers"]:
-                for tensor in *own["_parameters"].values(), *own["_buffers"].values():
-                    if tensor is not None:
-                        marks += tensor.data_ptr(), tensor.requires_grad, not tensor._backward_hooks
+        own = vars(module)
+        if children := own["_modules"]:
+            modules += [child for child in children.values() if child is not None]
+        if own["_parameters"] or own["_buffers"]:
+            tensors += own["_parameters"].values()
+            tensors += own["_buffers"].values()
+    owns, tensors = list(map(vars, modules)), [t for t in tensors if t is not None]
+    marks: list[Any] = [member.backend, member.precision, *map(len, _GLOBAL_HOOKS), *modules]
+    marks += map(len, owns)
+    marks += map(any, map(_own_hooks, owns))
+    marks += map(Tensor.data_ptr, tensors)
+    marks += [(t.requires_grad, not t._backward_hooks) for t in tensors]
     for optimizer in member._optimizers().values():
         group = optimizer.param_groups[0]
         marks += optimizer, len(group["params"]), group.get("betas"), group.get("eps")
