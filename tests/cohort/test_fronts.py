@@ -20,7 +20,9 @@ def cohort_of(*changes, device="meta"):
     configs = [
         {"latent_dim": 8 + m, "encoder_config": usual | own} for m, own in enumerate(changes)
     ]
-    return Cohort([SUBJECTS["dqn"].make(IMAGE, net_config=c, device=device) for c in configs], "eager")
+    return Cohort(
+        [SUBJECTS["dqn"].make(IMAGE, net_config=c, device=device) for c in configs], "eager"
+    )
 
 
 def groups(cohort, rows, shape=IMAGE.shape):
