@@ -1,11 +1,11 @@
-"""Errors that bad input causes. The command prints these without a traceback."""
+"""Errors that bad input or a failed rank causes. The command prints these without a traceback."""
 
 import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-__all__ = ["AgileRLError", "CheckpointError", "MissingExtraError", "SettingError"]
+__all__ = ["AgileRLError", "CheckpointError", "MissingExtraError", "RankError", "SettingError"]
 
 
 class AgileRLError(Exception):
@@ -22,6 +22,16 @@ class CheckpointError(AgileRLError, ValueError):
 
 class MissingExtraError(AgileRLError, ImportError):
     """An optional dependency is not installed."""
+
+
+class RankError(RuntimeError):
+    """Another process of the job has raised, died or frozen, and the message says which."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch raises a plain RuntimeError on a CPU, and its own subclass of that on a GPU."""
+    from_torch = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError) or (type(error) is not RankError and from_torch)
 
 
 def nearest_name(name: object, valid: Iterable[str]) -> str | None:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from agilerl import __version__
-from agilerl.errors import AgileRLError, unknown_name
+from agilerl.errors import AgileRLError, RankError, is_out_of_memory, unknown_name
 from agilerl.runs._pipe import forgiving
 
 __all__ = ["main"]
@@ -38,8 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
         except AgileRLError as error:
             return _report(f"Error: {error}", error, status=2)
-        except OSError as error:
+        except (OSError, RankError) as error:
             return _report(f"Error: {error}", error, status=1)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return _report(f"Error: {str(error) or 'out of memory'}", error, status=1)
         except KeyboardInterrupt as error:
             return _report("Interrupted.", error, status=130)
 

@@ -6,6 +6,7 @@ import math
 import sys
 
 from agilerl.cli._parser import Parser
+from agilerl.ranks._world import join
 from agilerl.runs._folder import RunFolder
 from agilerl.training.evolve import Result
 
@@ -25,6 +26,8 @@ def device(arguments: argparse.Namespace) -> str | None:
 
 def print_result(result: Result, as_json: bool) -> int:
     """Print how the run ended, and return the exit status."""
+    if not join().is_main:
+        return 0  # a launcher would end rank 0 on another's failure, before it had said why
     if failure := _failure(result):
         print(f"Error: {failure}", file=sys.stderr, flush=True)
     elif result.stopped_by == "target":

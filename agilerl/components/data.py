@@ -1,13 +1,17 @@
-"""A step of experience, in the form that scripts hand to a replay buffer."""
+"""Experience in the forms in which scripts put it into a replay buffer, and take it out."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tensordict import tensorclass
+from torch.utils.data import IterableDataset
 
-from agilerl.components._tensordict import to_tensordict
+from agilerl.components._tensordict import TensorDict, to_tensordict
+from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.errors import SettingError
 from agilerl.spaces._observations import as_tensor
 
-__all__ = ["Transition", "to_tensordict"]
+__all__ = ["ReplayDataset", "Transition", "to_tensordict"]
 
 
 @tensorclass
@@ -34,3 +38,17 @@ class Transition:
             if (value := getattr(self, name)) is not None:
                 tensor = as_tensor(value).float()
                 setattr(self, name, tensor if tensor.ndim else tensor[None])
+
+
+class ReplayDataset(IterableDataset[TensorDict]):
+    """A replay buffer for a `DataLoader` with `batch_size=None`. Each pass gives one new batch."""
+
+    def __init__(self, buffer: ReplayBuffer, batch_size: int = 256) -> None:
+        if not isinstance(buffer, ReplayBuffer):
+            raise SettingError(f"buffer must be a ReplayBuffer, not {buffer!r}.")
+        if not batch_size >= 1 or batch_size % 1:
+            raise SettingError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
+        self.buffer, self.batch_size = buffer, int(batch_size)
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        yield self.buffer.sample(self.batch_size)

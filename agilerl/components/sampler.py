@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch.utils.data import DataLoader, IterableDataset, default_convert
+
 from agilerl.components._tensordict import TensorDict
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
@@ -10,15 +12,49 @@ __all__ = ["Sampler"]
 
 
 class Sampler:
+    """Samples `memory`, or a `ReplayDataset` as its `dataloader` would.
+
+    Each rank samples its own buffer. Left to itself, a loader from `accelerator.prepare` would
+    hand out rank 0's rows, and waste what the other ranks have collected.
+    """
+
     def __init__(
         self, memory: ReplayBuffer | None = None, dataset: Any = None, dataloader: Any = None
     ) -> None:
-        if memory is None or dataset is not None or dataloader is not None:
-            raise SettingError(
-                "Sampler takes a replay buffer as `memory`. Sampling through a data loader, for "
-                "several processes, is not supported yet."
-            )
-        self.memory = memory
+        if dataset is not None or dataloader is not None:
+            _check_loader(memory, dataset, dataloader)
+        elif memory is None:
+            raise SettingError("Sampler needs `memory`, or else `dataset` and `dataloader`.")
+        self.memory = dataset.buffer if memory is None else memory
+        self.dataset, self.dataloader = dataset, dataloader
 
     def sample(self, batch_size: int, return_idx: bool = False) -> TensorDict:
-        return self.memory.sample(batch_size, return_idx)
+        batch = self.memory.sample(batch_size, return_idx)
+        if self.dataloader is None:
+            return batch
+        self.dataset.batch_size = batch_size
+        if self.dataloader.collate_fn is not default_convert:
+            batch = self.dataloader.collate_fn(batch)
+        device = _device_of(self.dataloader)
+        return batch if device is None else batch.to(device)
+
+
+def _check_loader(memory: ReplayBuffer | None, dataset: Any, dataloader: Any) -> None:
+    if not (isinstance(dataset, IterableDataset) and hasattr(dataset, "buffer")):
+        raise SettingError(f"dataset must be a ReplayDataset, not {dataset!r}.")
+    if not isinstance(dataloader, DataLoader):
+        raise SettingError(f"dataloader must be a DataLoader, not {dataloader!r}.")
+    if dataset not in (dataloader.dataset, getattr(dataloader.dataset, "dataset", None)):
+        raise SettingError("dataloader must load the `dataset` that is given with it.")
+    if dataloader.batch_size is not None or dataloader.num_workers:
+        raise SettingError(
+            "A ReplayDataset gives whole batches from this process's buffer, so make its loader "
+            "with DataLoader(dataset, batch_size=None) and no workers."
+        )
+    if memory is not None and memory is not dataset.buffer:
+        raise SettingError("memory must be the buffer that `dataset` samples.")
+
+
+def _device_of(dataloader: Any) -> Any:
+    """Where a loader from `accelerator.prepare` puts its batches."""
+    return getattr(getattr(dataloader, "state", dataloader), "device", None)

@@ -1,8 +1,8 @@
 """A scheduler's decision as plain data, which can be made, tested and sent without networks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,11 @@ class Child:
     parent: int  # a position in the present population
     index: int
 
+    def born_of(self, parents: Mapping[int, Any] | Sequence[Any]) -> Any:
+        agent = parents[self.parent].clone(self.index)
+        agent._parent = parents[self.parent].index
+        return agent
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -19,10 +24,14 @@ class Plan:
     children: tuple[Child, ...]  # the next population
 
     def apply(self, population: Sequence[Any]) -> list[Any]:
-        children = [population[child.parent].clone(child.index) for child in self.children]
-        for agent, child in zip(children, self.children, strict=True):
-            agent._parent = population[child.parent].index
-        return children
+        return [child.born_of(population) for child in self.children]
+
+    def plain(self) -> tuple[int, list[tuple[int, int]]]:
+        return self.elite, [(child.parent, child.index) for child in self.children]
+
+    @classmethod
+    def from_plain(cls, plain: tuple[int, list[tuple[int, int]]]) -> Self:
+        return cls(plain[0], tuple(Child(*child) for child in plain[1]))
 
 
 def recent_fitness(history: Sequence[Any], window: int) -> float:

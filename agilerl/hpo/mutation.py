@@ -1,7 +1,7 @@
 """Mutation of an agent's architecture, weights, activation or hyperparameters."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +17,8 @@ from agilerl.hpo._surgery import (
     shift_weights,
 )
 from agilerl.modules.activations import get_activation
+from agilerl.ranks._launch import own_rank
+from agilerl.ranks._streams import separate_streams
 
 __all__ = ["Mutations"]
 
@@ -37,7 +39,8 @@ class Mutations:
         mutation_sd: The noise of a parameter mutation, relative to each weight's size.
         activation_selection: The activations to choose from; by default ReLU, ELU and GELU.
         mutate_elite: If false, the first agent is spared.
-        rand_seed: Seeds the mutations, and NumPy's and torch's global generators.
+        rand_seed: Seeds the mutations, and NumPy's and torch's global generators. With an
+            accelerator, each rank gets streams of its own from it.
         device, accelerator: Checked and kept. An agent always mutates on its own device.
     """
 
@@ -73,12 +76,20 @@ class Mutations:
         elif isinstance(rand_seed, Integral) and 0 <= rand_seed < 2**32:
             np.random.seed(rand_seed)
             torch.manual_seed(rand_seed)
+            if accelerator is not None:
+                separate_streams(own_rank())
         else:
             raise SettingError(f"rand_seed must be a whole number below 2**32, not {rand_seed!r}.")
         self.rng = np.random.default_rng(rand_seed)
 
     def mutation(self, population: Sequence[Any], pre_training_mut: bool = False) -> list[Any]:
         """Mutate each agent in place. With `pre_training_mut`, no mutation is not an option."""
+        return list(self._mutate_slots(dict(enumerate(population)), pre_training_mut).values())
+
+    def _mutate_slots(
+        self, members: Mapping[int, Any], pre_training_mut: bool = False
+    ) -> dict[int, Any]:
+        """Mutate some of a population, given by their positions in it."""
         kinds = [
             (self.no_mutation, 0 if pre_training_mut else self.no_mut),
             (self.architecture_mutate, self.architecture_mut),
@@ -87,12 +98,12 @@ class Mutations:
             (self.rl_hyperparam_mutation, self.rl_hp_mut),
         ]
         weights = np.array([weight for _, weight in kinds], float)
-        mutated = []
-        for slot, agent in enumerate(population):
+        mutated = {}
+        for slot, agent in members.items():
             spared = not weights.any() or (slot == 0 and not self.mutate_elite)
             kind = 0 if spared else self.rng.choice(len(kinds), p=weights / weights.sum())
-            mutated.append(kinds[kind][0](agent))
-            mutated[-1].mutation_hook()
+            mutated[slot] = kinds[kind][0](agent)
+            mutated[slot].mutation_hook()
         return mutated
 
     def no_mutation(self, individual: Any) -> Any:

@@ -44,6 +44,12 @@ def read(folder: Path) -> list[GenerationRecord]:
         raise CheckpointError(f"The records in {folder} are damaged: {error!r}.") from error
 
 
+def from_dict(row: dict[str, Any]) -> GenerationRecord:
+    """The reverse of `dataclasses.asdict`."""
+    births = [Birth(**birth) for birth in row.pop("births")]
+    return _record(row, births)
+
+
 def plain(value: Any) -> Any:
     """`value` as strict JSON holds it: NaN and infinity become None."""
     if hasattr(value, "tolist"):

@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from agilerl.algorithms.core import EvolvableAlgorithm
+from agilerl.algorithms.core._checkpoint import load_agent, read_checkpoint
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
 from agilerl.modules.configs import CnnNetConfig, MlpNetConfig
+from agilerl.ranks._launch import local_rank
+from agilerl.ranks._world import join
 from agilerl.training._manifest import Manifest, Range
+from agilerl.training._memory import FOR_MEMBERS
 from agilerl.training._off_policy import OffPolicyTrainer
 from agilerl.training._on_policy import OnPolicyTrainer
 from agilerl.training._resolve import OFF_POLICY_KEYS
@@ -29,11 +34,12 @@ _BUILT_INTO_NETWORKS = ("share_encoders", "action_std_init")
 
 
 def choose_device(name: str, note: Note) -> str:
-    if name == "auto":
-        if torch.cuda.is_available():
-            return "cuda"
+    """With several ranks, "cuda" is each one's own GPU."""
+    if name == "auto" and not torch.cuda.is_available():
         note("No GPU is available, so this run uses the CPU.")
         return "cpu"
+    if name in ("auto", "cuda"):
+        name = f"cuda:{local_rank()}" if join().size > 1 else "cuda"
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
         raise SettingError(f"device is {name!r}. Choose from: cpu, cuda, cuda:N, auto.")
@@ -42,6 +48,8 @@ def choose_device(name: str, note: Note) -> str:
             f"device is {name!r}, but torch finds {torch.cuda.device_count()} GPUs. "
             "Use 'cpu', or 'auto' to take a GPU only where there is one."
         )
+    if kind == "cuda" and join().size > 1:
+        torch.cuda.set_device(name)  # or every rank would also start CUDA on the first GPU
     return name
 
 
@@ -51,6 +59,7 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+@FOR_MEMBERS
 def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: bool) -> list[Any]:
     """The first generation. When `resuming`, the loop replaces it with the saved one."""
     preset = find_preset(manifest.algorithm.name)
@@ -141,10 +150,8 @@ def _refuse_layer_settings(network: dict[str, Any]) -> None:
 def _from_checkpoint(
     cls: Any, path: str, size: int, settings: dict[str, Any], device: str
 ) -> list[Any]:
-    try:
-        founder = cls.load(path, device)
-    except OSError as error:
-        raise CheckpointError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    saved = join().from_main(lambda: _read_checkpoint(path))
+    founder = load_agent(saved, path, cls, EvolvableAlgorithm, device=device)
     cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
     for name, value in settings.items():
         if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):
@@ -152,6 +159,13 @@ def _from_checkpoint(
         setattr(founder, name, value)
     founder.steps, founder.fitness, founder.scores, founder.mut = [0], [], [], None
     return [founder.clone(index=index) for index in range(size)]
+
+
+def _read_checkpoint(path: str) -> dict[str, Any]:
+    try:
+        return read_checkpoint(path)
+    except OSError as error:
+        raise CheckpointError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
 
 
 def _holding(value: Any, bounds: Range, name: str, note: Note) -> Range:

@@ -10,12 +10,14 @@ from typing import Any, Self
 from agilerl.algorithms.core._settings import OPTIONAL_COUNT, resolve_device
 from agilerl.errors import SettingError
 from agilerl.hpo._plan import recent_fitness
+from agilerl.ranks._world import join
 from agilerl.runs._console import ConsoleReporter
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs._wandb import WandbReporter
 from agilerl.storage._archive import StrPath
 from agilerl.training._loop import Generation, run_generations
+from agilerl.training._population import Population
 from agilerl.training._trainer import Trainer
 
 _TARGET_WINDOW = 10
@@ -67,11 +69,11 @@ class ClassicRun:
         return cls(**{entry.name: arguments[entry.name] for entry in fields(cls)})
 
     def train(self, pop: Sequence[Any], trainer: Trainer) -> tuple[list[Any], list[list[Any]]]:
-        self._check_devices(pop)
-        reporters = self._reporters()
-        with ExitStack() as stack:
-            folder = None
-            if self.run_dir is not None:
+        world = join()
+        with world.together(), ExitStack() as stack:
+            self._check_devices(pop)
+            reporters, folder = self._reporters() if world.is_main else [], None
+            if self.run_dir is not None and world.is_main:
                 going_on = self.resume and RunFolder.is_run(self.run_dir)
                 folder = (
                     RunFolder.open(self.run_dir)
@@ -88,9 +90,12 @@ class ClassicRun:
                     tournament=self.tournament,
                     mutation=self.mutation,
                     reporters=reporters,
-                    callback=self._after_evaluation,
+                    callback=self.callback,
                     folder=folder,
-                    after_selection=self._write_files,
+                    is_solved=self._is_solved,
+                    keep_elite=self._save_elite if self.save_elite else None,
+                    after_selection=self._save_checkpoints,
+                    world=world,
                 )
             except SettingError:
                 if folder is not None and not going_on and not folder.state_path.exists():
@@ -126,25 +131,22 @@ class ClassicRun:
             )
         return reporters
 
-    def _after_evaluation(self, generation: Generation) -> None:
-        recent = (recent_fitness(agent.fitness, _TARGET_WINDOW) for agent in generation.population)
-        if self.target is not None and all(fitness > self.target for fitness in recent):
-            generation.stop()
-        if self.callback is not None:
-            self.callback(generation)
+    def _is_solved(self, population: Population) -> bool:
+        if self.target is None:
+            return False
+        recent = population.each(lambda agent: recent_fitness(agent.fitness, _TARGET_WINDOW))
+        return all(fitness > self.target for fitness in recent)
 
-    def _write_files(self, population: list[Any], elite: Any) -> None:
-        if self.save_elite:
-            # Without selection there is still a best member.
-            fittest = max(population, key=lambda agent: _or_last(agent.fitness[-1]))
-            save_elite_agent(elite or fittest, self.elite_path, self.env_name, self.algo)
-        steps = [0, *population[0].steps]  # ends with the last generation's total, twice
-        if self.checkpoint and steps[-1] // self.checkpoint > steps[-3] // self.checkpoint:
+    def _save_elite(self, elite: Any) -> None:
+        save_elite_agent(elite, self.elite_path, self.env_name, self.algo)
+
+    def _save_checkpoints(self, population: Population) -> None:
+        if not self.checkpoint:
+            return
+        # An agent's steps end with the last generation's total, twice.
+        before, _, now = population.each(lambda agent: [0, *agent.steps][-3:])[0]
+        if now // self.checkpoint > before // self.checkpoint:
             base = _without_suffix(self.checkpoint_path or self.name)
-            for slot, agent in enumerate(population):
+            for slot, agent in enumerate(population.on_main()):
                 count = "" if self.overwrite_checkpoints else f"_{agent.steps[-1]}"
                 agent.save_checkpoint(f"{base}_{slot}{count}.pt")
-
-
-def _or_last(fitness: float) -> float:
-    return fitness if fitness == fitness else -float("inf")

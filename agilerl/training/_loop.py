@@ -1,4 +1,7 @@
-"""The one generation loop: train, evaluate, select, mutate, record."""
+"""The one generation loop: train, evaluate, select, mutate, record.
+
+Every rank of a job runs it, on the members that it holds. Only rank 0 has a folder and reporters.
+"""
 
 import logging
 import time
@@ -13,12 +16,20 @@ import numpy as np
 from agilerl import work
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE, check_hp_config
-from agilerl.cohort._member import unique_parameters
 from agilerl.errors import CheckpointError, SettingError
+from agilerl.ranks._streams import separate_streams, separated
+from agilerl.ranks._world import ALONE, World
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
-from agilerl.training._memory import release_freed_memory
+from agilerl.training import _accounts as accounts
+from agilerl.training._memory import (
+    FOR_ENVIRONMENTS,
+    FOR_EVALUATION,
+    FOR_MEMBERS,
+    release_freed_memory,
+)
+from agilerl.training._population import Population
 from agilerl.training._state import RunState, load_state, save_state
 from agilerl.training._trainer import Trained, Trainer
 
@@ -29,7 +40,8 @@ _log = logging.getLogger("agilerl")
 class Generation:
     """What a callback is given, after evaluation and before selection.
 
-    Changes to the agents in `population` carry into the next generation.
+    Changes to the agents in `population` carry into the next generation. With several ranks, each
+    calls the callback on the whole population, rank 0's changes count, and any rank can stop.
     """
 
     number: int  # counts from 1
@@ -69,54 +81,78 @@ def run_generations(
     reporters: Sequence[Reporter] = (),
     callback: Callable[[Generation], object] | None = None,
     folder: RunFolder | None = None,
-    after_selection: Callable[[list[Any], Any], object] | None = None,
+    is_solved: Callable[[Population], bool] | None = None,
+    keep_elite: Callable[[Any], object] | None = None,
+    after_selection: Callable[[Population], object] | None = None,
+    world: World = ALONE,
 ) -> Outcome:
     """Evolve until a member has taken `max_steps`, or one has reached a fitness of `target`.
 
     With a folder, the run saves after each generation, and goes on from the state it finds there.
-    `after_selection` gets the next population, and the elite if there was a selection.
+    Every rank calls `is_solved` after evaluation, and `after_selection` with the next population.
+    Rank 0 calls `keep_elite` with each generation's best member. Call this in `world.together()`.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, FOR_MEMBERS:
         for reporter in reporters:
             stack.callback(reporter.close)
         stack.callback(trainer.close)
-        loop = _Loop(
-            trainer, COUNT.check("evo_steps", evo_steps), tournament, mutation, reporters, folder
-        )
+        evo_steps = COUNT.check("evo_steps", evo_steps)
         max_steps = int(np.ceil(NON_NEGATIVE.check("max_steps", max_steps)))
+        loop = _Loop(trainer, evo_steps, tournament, mutation, reporters, folder, keep_elite, world)
         run = loop.begin(list(population))
+        steps, stopped_by = _take_stock(run, max_steps, target)
         for reporter in reporters:
-            reporter.start(run.steps, max_steps)
-        stopped_by = None
-        while not (stopped_by := stopped_by or _finished(run, max_steps, target)):
-            generation = loop.train_and_evaluate(run)
+            reporter.start(steps, max_steps)
+        while not stopped_by:
+            record = loop.train_and_evaluate(run, steps)
             release_freed_memory()
-            try:
-                if callback is not None:
-                    callback(generation)
-            finally:  # the generation has been paid for, so it is kept
-                loop.evolve_and_record(run, generation.record, after_selection)
-            stopped_by = "callback" if generation.stopped else None
-            del generation  # it holds the culled agents
+            solved = is_solved is not None and is_solved(run.population)
+            stopped, error = _call_back(callback, run, record) if callback else (False, None)
+            if not world.has_failed:  # even after an error: the generation has been paid for
+                loop.evolve_and_record(run, record, after_selection)
+            if error is not None:
+                raise error
             release_freed_memory()
+            steps, stopped_by = _take_stock(run, max_steps, target)
+            stopped_by = "callback" if stopped else "target" if solved else stopped_by
+        with work.EVOLUTION:
+            members = run.population.everywhere()
+    for agent in members:
+        agent._wrap()
     return Outcome(
-        run.population,
-        run.fitnesses,
-        run.best,
-        run.best_fitness,
-        run.steps,
-        run.generation,
-        stopped_by,
+        members, run.fitnesses, run.best(), run.best_fitness, steps, run.generation, stopped_by
     )
 
 
-def _finished(run: RunState, max_steps: int, target: float | None) -> str | None:
-    if run.generation and not any(map(_is_finite, run.population)):
+def _take_stock(run: RunState, max_steps: int, target: float | None) -> tuple[int, str | None]:
+    """The most steps that a member has taken, and why the run should end, if it should."""
+    held = run.population.held.values()
+    own = max((int(a.steps[-1]) for a in held), default=0), any(map(accounts.is_finite, held))
+    steps, alive = map(max, zip(*run.population.world.all_gather(own), strict=True))
+    if run.generation and not alive:
         warnings.warn("Every member has diverged to NaN: the run stops.", RuntimeWarning, 3)
-        return "divergence"
+        return steps, "divergence"
     if target is not None and run.best_fitness >= target:
-        return "target"
-    return "max_steps" if run.steps >= max_steps else None
+        return steps, "target"
+    return steps, "max_steps" if steps >= max_steps else None
+
+
+def _call_back(
+    callback: Callable[[Generation], object], run: RunState, record: GenerationRecord
+) -> tuple[bool, BaseException | None]:
+    """Whether the callback stopped the run on any rank, and what it raised."""
+    world, members = run.population.world, run.population.everywhere()
+    fitness = [member.fitness for member in record.members]
+    generation = Generation(
+        run.generation, record.steps, list(members), fitness, run.best(), run.best_fitness, record
+    )
+    try:
+        with world.together():
+            callback(generation)
+    except BaseException as error:
+        return True, error
+    run.population.take_from_main(generation.population)
+    return any(world.all_gather(generation.stopped)), None
 
 
 @dataclass
@@ -127,73 +163,95 @@ class _Loop:
     mutation: Any
     reporters: Sequence[Reporter]
     folder: RunFolder | None
+    keep_elite: Callable[[Any], object] | None
+    world: World
 
     def __post_init__(self) -> None:
         self._said: dict[str, None] = {}
+        self._saves = self.world.from_main(lambda: self.folder is not None)
+        self._selects = self.tournament is not None and self.mutation is not None
 
-    def begin(self, population: list[Any]) -> RunState:
-        if not population or len(set(map(id, population))) < len(population):
+    def begin(self, founders: list[Any]) -> RunState:
+        population, folder = self._spread(founders), self.folder
+        if self.world.from_main(self._has_state):
+            run, doubt = load_state(folder, founders, population, self.trainer, self.mutation)
+            steps = max(population.each(lambda agent: agent.steps[-1]))
+            self._say(f"Resuming after generation {run.generation}, at {steps:,} steps.")
+            if doubt is not None and folder is not None:
+                warnings.warn(f"The resume is not exact: {doubt}.", stacklevel=3)
+                folder.write_info(exact_resume=False)
+        else:
+            self.trainer.open(population.most_held(), self.world)
+            population.align()
+            if self.mutation is not None:
+                population.mutate(self.mutation, pre_training_mut=True)
+            run = RunState(population)
+        if folder is not None:
+            folder.rewind(run.generation)
+            folder.write_info(ranks=self.world.size)
+        return run
+
+    def _spread(self, founders: list[Any]) -> Population:
+        """Check the first population, and give each rank its members and its random streams."""
+        if not founders or len(set(map(id, founders))) < len(founders):
             raise SettingError("A population needs at least one agent, and no agent twice.")
-        self.trainer.check(population)
-        for agent in population:
+        if len(set(sizes := self.world.numbers(len(founders)))) > 1:
+            raise SettingError(f"Every rank needs the whole population, but they have {sizes}.")
+        self.trainer.check(founders)
+        for agent in founders:
             check_hp_config(agent, agent.hp_config, agent._DOMAINS)
-        if self.folder is not None and self.folder.state_path.exists():
-            run, exact = load_state(self.folder, population, self.trainer, self.mutation)
-            self._say(f"Resuming after generation {run.generation}, at {run.steps:,} steps.")
-            if not exact:
-                message = "The resume is not exact: episodes that did not replay have restarted."
-                warnings.warn(message, stacklevel=3)
-                self.folder.write_info(exact_resume=False)
-        elif self.folder is not None and len(self.folder.records()) > 1:
-            # One record without a state is a run that was killed while it first saved.
+        separate_streams(self.world.rank)
+        if hasattr(self.mutation, "rng"):
+            self.mutation.rng = separated(self.mutation.rng, self.world.rank)
+        size = getattr(self.tournament if self._selects else None, "population_size", len(founders))
+        population = Population(founders, self.world, size)
+        if (ranks := self.world.size) > 1 and population.replicated:
+            self._say(f"Each of {ranks} ranks trains every member, and they average gradients.")
+        elif ranks > 1:
+            self._say(f"The members are spread over {ranks} ranks.")
+        return population
+
+    def _has_state(self) -> bool:
+        if self.folder is None or self.folder.state_path.exists():
+            return self.folder is not None
+        # One record without a state is a run that was killed while it first saved.
+        if len(self.folder.records()) > 1:
             raise CheckpointError(
                 f"{self.folder.state_path} is missing, so the run cannot go on. Its best agent can "
                 "still be loaded, or start a new run."
             )
-        else:
-            self.trainer.open(max(len(population), getattr(self.tournament, "population_size", 0)))
-            if self.mutation is not None:
-                population = self.mutation.mutation(population, pre_training_mut=True)
-            run = RunState(population)
-        if self.folder is not None:
-            self.folder.rewind(run.generation)
-        return run
+        return False
 
     @work.EVOLUTION  # forming cohorts and keeping the best; the rest has phases of its own
-    def train_and_evaluate(self, run: RunState) -> Generation:
-        started, population, steps_before = time.perf_counter(), run.population, run.steps
+    def train_and_evaluate(self, run: RunState, steps_before: int) -> GenerationRecord:
+        started, population = time.perf_counter(), run.population
         self.trainer.follow_env()
-        groups = self.trainer.groups(population)
+        agents = population.for_training()
+        groups = self.trainer.groups(agents)
         self._explain(groups)
         self.trainer.begin_generation()
-        trained: dict[int, Trained] = {}
-        fitness: dict[int, float] = {}
-        for group in groups:
-
-            def progress(fraction: float, size: int = len(group.slots)) -> None:
-                share = (len(trained) + fraction * size) / len(population)
-                for reporter in self.reporters:
-                    reporter.advance(steps_before + int(share * self.evo_steps))
-
-            _set_training(group, True)
-            results = self.trainer.train(group, self.evo_steps, progress)
-            trained.update(zip(group.slots, results, strict=True))
-            _set_training(group, False)
-            try:
-                with work.EVALUATION:
-                    fitness.update(zip(group.slots, self.trainer.evaluate(group), strict=True))
-            finally:
-                _set_training(group, True)
-
-        members = [_account(agent, trained[i], fitness[i]) for i, agent in enumerate(population)]
-        steps, seconds = sum(t.steps for t in trained.values()), time.perf_counter() - started
+        with self.world.working():
+            results = self._train(groups, steps_before)
+        steps = sum(self.world.numbers(int(sum(trained.steps for trained, _ in results))))
+        if population.replicated:
+            results = accounts.pooled(results, self.world)
+        own = {
+            slot: vars(accounts.enter(agent, *result))
+            for slot, agent, result in zip(population.held, agents, results, strict=True)
+        }
+        members = [MemberRecord(**member) for member in population.combine(own)]
+        population.align()
+        seconds = time.perf_counter() - started
         run.generation += 1
         run.total_steps += steps
-        run.fitnesses.append([agent.fitness[-1] for agent in population])
-        _keep_best(run, members)
-        record = GenerationRecord(
+        run.fitnesses.append([np.float64(member.fitness) for member in members])
+        slot = accounts.fittest(members)
+        if members[slot].fitness >= run.best_fitness or np.isnan(run.best_fitness):
+            run.best, run.best_fitness = population.snapshot(slot), members[slot].fitness
+            run.best_generation = run.generation
+        return GenerationRecord(
             generation=run.generation,
-            steps=run.steps,
+            steps=max(member.steps for member in members),
             total_steps=run.total_steps,
             seconds=seconds,
             steps_per_second=steps / seconds,
@@ -202,48 +260,70 @@ class _Loop:
             births=[],
             action_shares=self.trainer.action_shares(),
         )
-        scores = [member.fitness for member in members]
-        return Generation(
-            run.generation, run.steps, population, scores, run.best, run.best_fitness, record
-        )
+
+    def _train(self, groups: list[Group], steps_before: int) -> list[tuple[Trained, float]]:
+        """What each of this rank's members did, and its fitness."""
+        results: dict[int, tuple[Trained, float]] = {}
+        members = sum(len(group.slots) for group in groups)
+        for group in groups:
+
+            def progress(fraction: float, size: int = len(group.slots)) -> None:
+                self.world.check()
+                share = (len(results) + fraction * size) / members
+                for reporter in self.reporters:
+                    reporter.advance(steps_before + int(share * self.evo_steps))
+
+            _set_training(group, True)
+            with FOR_ENVIRONMENTS:
+                trained = self.trainer.train(group, self.evo_steps, progress)
+            _set_training(group, False)
+            try:
+                with work.EVALUATION, FOR_EVALUATION:
+                    fitness = self.trainer.evaluate(group)
+            finally:
+                _set_training(group, True)
+            results.update(zip(group.slots, zip(trained, fitness, strict=True), strict=True))
+        return [results[slot] for slot in range(members)]
 
     @work.EVOLUTION
     def evolve_and_record(
         self, run: RunState, record: GenerationRecord, after_selection: Any
     ) -> None:
-        elite = None
-        if self.tournament is not None and self.mutation is not None:
-            elite, children = self.tournament.select(run.population)
-            run.population = self.mutation.mutation(children)
-            births = [
-                Birth(a.index, a.index if a._parent is None else a._parent, _mutation_of(a))
-                for a in run.population
-            ]
-            record = replace(record, births=births)
+        population = run.population
+        if self._selects:
+            population.select(self.tournament, self.keep_elite)
+            population.mutate(self.mutation)
+            record = replace(record, births=[Birth(*b) for b in population.each(accounts.birth)])
+        elif self.keep_elite is not None:
+            fitness = np.array(population.each(lambda agent: agent.fitness[-1]), float)
+            slot = np.where(np.isnan(fitness), -np.inf, fitness).argmax()
+            population.show_main(int(slot), self.keep_elite)
         if after_selection is not None:
-            after_selection(run.population, elite)
-        if self.folder is not None:
+            after_selection(population)
+        if self._saves:
             save_state(self.folder, run, record, self.trainer, self.mutation)
         for reporter in self.reporters:
             reporter.generation(record)
 
     def _explain(self, groups: list[Group]) -> None:
         """Say which path the run takes and why, each thing once."""
-        known = len(self._said)
-        self._say(f"Environments: {self.trainer.pool.description}.")
+        known, notes = len(self._said), [f"Environments: {self.trainer.pool.description}."]
         for group in groups:
             backend = group.cohort.backend.name
             if group.reason:
-                self._say(f"Training member by member ({backend} back end): {group.reason}.")
+                notes.append(f"Training member by member ({backend} back end): {group.reason}.")
             elif len(group.slots) > 1:
-                self._say(f"Training members together, stacked, on the {backend} back end.")
+                notes.append(f"Training members together, stacked, on the {backend} back end.")
             else:
-                self._say(f"Training one member at a time on the {backend} back end.")
+                notes.append(f"Training one member at a time on the {backend} back end.")
+        for own in self.world.gather(notes):
+            for note in own:
+                self._say(note)
         if self.folder is not None and len(self._said) > known:
             self.folder.write_info(path=list(self._said))
 
     def _say(self, message: str) -> None:
-        if message not in self._said:
+        if self.world.is_main and message not in self._said:
             self._said[message] = None
             _log.info(message)
             for reporter in self.reporters:
@@ -253,46 +333,3 @@ class _Loop:
 def _set_training(group: Group, training: bool) -> None:
     for member in group.cohort.members:
         member.set_training_mode(training)
-
-
-def _is_finite(agent: Any) -> bool:
-    parameters = unique_parameters(agent._networks().values())
-    return all(parameter.detach().sum().isfinite() for parameter in parameters)
-
-
-def _mutation_of(agent: Any) -> str | None:
-    return None if agent.mut == "None" else agent.mut
-
-
-def _account(agent: Any, trained: Trained, fitness: float) -> MemberRecord:
-    """Add a generation to the agent's histories."""
-    # A diverged network still picks some action, and might score well by luck.
-    agent.fitness.append(np.float64(fitness if _is_finite(agent) else np.nan))
-    agent.scores += trained.scores
-    agent.steps[-1] += trained.steps
-    agent.steps.append(agent.steps[-1])
-    networks = [net for name, net in agent._networks().items() if name not in agent._targets()]
-    names = ["lr", "batch_size", "learn_step", *agent.hp_config.names()]
-    return MemberRecord(
-        index=agent.index,
-        fitness=float(agent.fitness[-1]),
-        score=float(np.mean(trained.scores)) if trained.scores else None,
-        steps=agent.steps[-1],
-        mutation=_mutation_of(agent),
-        hyperparameters={name: getattr(agent, name) for name in names if hasattr(agent, name)},
-        parameters=sum(parameter.numel() for parameter in unique_parameters(networks)),
-        losses=trained.losses,
-    )
-
-
-def _keep_best(run: RunState, members: list[MemberRecord]) -> None:
-    """A tie goes to the later generation, and within one to the better training score."""
-
-    def rank(slot: int) -> tuple[float, float]:
-        fitness, score = members[slot].fitness, members[slot].score
-        return -np.inf if np.isnan(fitness) else fitness, np.inf if score is None else score
-
-    slot = max(range(len(members)), key=rank)
-    if members[slot].fitness >= run.best_fitness or np.isnan(run.best_fitness):
-        run.best, run.best_fitness = run.population[slot].clone(), members[slot].fitness
-        run.best_generation = run.generation

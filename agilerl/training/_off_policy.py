@@ -16,7 +16,10 @@ from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._stackable import is_library_method
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
+from agilerl.ranks._streams import separated
+from agilerl.ranks._world import World
 from agilerl.rollouts._replay import remember, replay
+from agilerl.training._memory import FOR_REPLAY, FOR_UPDATES
 from agilerl.training._saved_replay import SavedReplay
 from agilerl.training._trainer import Progress, Trained, Trainer
 
@@ -40,7 +43,7 @@ class OffPolicyTrainer(Trainer):
         super().__init__(env, **options)
         if not isinstance(memory, ReplayBuffer):
             raise SettingError(f"memory must be a ReplayBuffer, not {memory!r}.")
-        self.memory, self._saved = memory, SavedReplay(memory)
+        self.memory = memory
         self.learning_delay = NON_NEGATIVE.check("learning_delay", learning_delay)
         self.epsilon: float = FRACTION.check("eps_start", eps_start)
         self.eps_end: float = FRACTION.check("eps_end", eps_end)
@@ -54,6 +57,12 @@ class OffPolicyTrainer(Trainer):
                 f"{self.memory.max_size} rows, so no batch could ever be drawn."
             )
 
+    def open(self, members: int, world: World) -> None:
+        super().open(members, world)
+        self._saved = SavedReplay(self.memory, world)
+        if self.memory._rng is not None:
+            self.memory._rng = separated(self.memory._rng, world.rank)
+
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
         if is_library_method(self.memory, "sample"):
             return super().groups(population)
@@ -61,21 +70,24 @@ class OffPolicyTrainer(Trainer):
 
     def begin_generation(self) -> None:
         super().begin_generation()
-        self._first_epsilon = self.epsilon
+        # A rank that has had no member yet is behind.
+        self._first_epsilon = self.epsilon = self.world.from_main(lambda: self.epsilon)
         self._actions: np.ndarray = np.zeros(0)
 
     def action_shares(self) -> list[float] | None:
-        return (self._actions / self._actions.sum()).tolist() if self._actions.any() else None
+        counts = [own for own in self.world.all_gather(self._actions) if own.any()]
+        return (np.sum(counts, axis=0) / np.sum(counts)).tolist() if counts else None
 
     def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
         cohort, length = group.cohort, max(1, steps // self.num_envs)
         space, live = cohort.lead.action_space, np.ones((len(cohort), self.num_envs), bool)
         losses, updates = torch.zeros(len(cohort), device=cohort.device), np.zeros(len(cohort))
         self.epsilon = self._first_epsilon
-        owed = [0] * len(cohort)
+        owed, ready = [0] * len(cohort), 0
+        enough = min(max(member.batch_size for member in cohort.members), self.memory.max_size)
 
         def learn() -> None:
-            with work.UPDATE:
+            with work.UPDATE, FOR_UPDATES:
                 losses.add_(replay(self.memory, cohort, owed))
             group.refresh()
 
@@ -87,10 +99,12 @@ class OffPolicyTrainer(Trainer):
                 lanes.start_step(action, live)
                 learn()  # what the last step earned, while the environments take this one
                 step = lanes.finish_step()
-                remember(self.memory, cohort, obs, action, step, self.swap_channels)
+                with FOR_REPLAY:
+                    remember(self.memory, cohort, obs, action, step, self.swap_channels)
                 self._count(space, action[step.valid])
                 self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
-                owed = [self._owed(member, t) for member in cohort.members]
+                ready = ready if ready >= enough else self._rows_ready(cohort.lead)
+                owed = [self._owed(member, t, ready) for member in cohort.members]
                 updates += owed
                 progress((t + 1) / length)
             learn()
@@ -102,11 +116,14 @@ class OffPolicyTrainer(Trainer):
             )
         ]
 
-    def _owed(self, agent: RLAlgorithm, t: int) -> int:
+    def _rows_ready(self, agent: RLAlgorithm) -> int:
+        """The rows that can be learned from. Replicas wait for the rank that has fewest."""
+        rows = len(self.memory) if self.memory.counter > self.learning_delay else 0
+        return rows if agent._replicas is None else min(self.world.numbers(rows))
+
+    def _owed(self, agent: RLAlgorithm, t: int, ready: int) -> int:
         """How many updates follow vector step `t`: about one for each `learn_step` steps."""
-        memory = self.memory
-        filling = len(memory) < min(agent.batch_size, memory.max_size)
-        if filling or memory.counter <= self.learning_delay:
+        if ready < min(agent.batch_size, self.memory.max_size):
             return 0
         if agent.learn_step > self.num_envs:
             return int(t % (agent.learn_step // self.num_envs) == 0)
@@ -117,14 +134,16 @@ class OffPolicyTrainer(Trainer):
             counts = np.bincount(actions - space.start, minlength=int(space.n))
             self._actions = counts + (self._actions if len(self._actions) else 0)
 
-    def state(self, replay_dir: Path) -> dict[str, Any]:
+    @FOR_REPLAY
+    def state(self, replay_dir: Path | None) -> dict[str, Any]:
         own = {"epsilon": self.epsilon, "replay": self._saved.write(replay_dir)}
         return super().state(replay_dir) | own
 
     def saved(self, replay_dir: Path) -> None:
         self._saved.prune(replay_dir)
 
-    def restore(self, state: dict[str, Any], replay_dir: Path) -> bool:
-        self.epsilon = state["epsilon"]
-        self._saved.read(state["replay"], replay_dir)
-        return super().restore(state, replay_dir)
+    def restore(self, states: list[dict[str, Any]], replay_dir: Path | None) -> bool:
+        self.epsilon = states[0]["epsilon"]
+        with FOR_REPLAY:
+            self._saved.read([state["replay"] for state in states], replay_dir)
+        return super().restore(states, replay_dir)

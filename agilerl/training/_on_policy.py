@@ -11,6 +11,7 @@ from agilerl.algorithms.core._acting import observed
 from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.rollouts._collect import collect, fill_buffer, learn_from_steps
+from agilerl.training._memory import FOR_ROLLOUTS, FOR_UPDATES
 from agilerl.training._trainer import Progress, Trained, Trainer
 from agilerl.vector._lanes import draw_seed
 
@@ -50,12 +51,15 @@ class OnPolicyTrainer(Trainer):
             own.losses = {name: float(np.mean(values)) for name, values in log.items()}
         return trained
 
+    @FOR_UPDATES
     def _round(self, cohort: Any, lanes: Any, lengths: list[int]) -> dict[str, list[float]]:
         lead = cohort.lead
-        if not (lead._overrides("learn") or lead._has_own_buffer()):
-            rollout = collect(cohort, lanes, lengths, self.swap_channels)
+        by_hand = lead._overrides("learn") or lead._has_own_buffer()
+        keep_next_obs = by_hand and lead.use_rollout_buffer
+        with FOR_ROLLOUTS:
+            rollout = collect(cohort, lanes, lengths, self.swap_channels, keep_next_obs)
+        if not by_hand:
             return {k: v.tolist() for k, v in lead._learn_from(cohort, rollout).items()}
-        rollout = collect(cohort, lanes, lengths, self.swap_channels, lead.use_rollout_buffer)
         if lead.use_rollout_buffer:
             lead.num_envs = self.num_envs
             fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
@@ -63,6 +67,7 @@ class OnPolicyTrainer(Trainer):
         next_obs = observed(cohort, lanes.obs, self.swap_channels)
         return _reported(learn_from_steps(lead, rollout, next_obs))
 
+    @FOR_UPDATES
     def _train_by_hand(self, agent: Any, rounds: int, length: int, trained: Trained) -> Trained:
         env, before = self._gymnasium_env(), len(agent.scores)
         env.reset(seed=draw_seed(self._rng))
@@ -70,7 +75,9 @@ class OnPolicyTrainer(Trainer):
         names, last = ("last_obs", "last_done", "last_scores", "last_info"), [None] * 4
         for _ in range(rounds):
             carried = dict(zip(names, last, strict=True))
-            scores, *last = self.collect_rollouts_fn(agent, env, n_steps=length, **carried)
+            self.world.check()
+            with FOR_ROLLOUTS:
+                scores, *last = self.collect_rollouts_fn(agent, env, n_steps=length, **carried)
             trained.scores += scores
             trained.losses = {name: loss for name, (loss,) in _reported(agent.learn()).items()}
         del agent.scores[before:]  # the loop keeps the history

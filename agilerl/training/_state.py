@@ -1,16 +1,24 @@
-"""Everything that a run needs to go on from the end of a generation."""
+"""Everything that a run needs to go on from the end of a generation.
 
+Saving and loading are collectives, in which only rank 0 has the folder.
+"""
+
+import functools
 import random
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from agilerl.algorithms.core._checkpoint import describe_agent, restore_agent
+from agilerl.ranks._streams import separate_streams, separated
 from agilerl.runs._folder import RunFolder
 from agilerl.runs.records import GenerationRecord
 from agilerl.storage._archive import read_archive, reading, write_archive
+from agilerl.training._population import Population
+from agilerl.training._templates import Templates, pack
 from agilerl.training._trainer import Trainer
 
 _KIND = "run state"
@@ -18,69 +26,117 @@ _KIND = "run state"
 
 @dataclass
 class RunState:
-    population: list[Any]
+    population: Population
     generation: int = 0
     total_steps: int = 0
     fitnesses: list[list[Any]] = field(default_factory=list)
-    best: Any = None  # a clone, taken when it earned `best_fitness`
+    best: Callable[[], Any] = lambda: None  # gives a clone, taken when it earned `best_fitness`
     best_fitness: float = np.nan
     best_generation: int = 0
-
-    @property
-    def steps(self) -> int:
-        return max(agent.steps[-1] for agent in self.population)
 
 
 _COUNTERS = ("generation", "total_steps", "best_fitness", "best_generation")
 
 
 def save_state(
-    folder: RunFolder, run: RunState, record: GenerationRecord, trainer: Trainer, mutation: Any
+    folder: RunFolder | None,
+    run: RunState,
+    record: GenerationRecord,
+    trainer: Trainer,
+    mutation: Any,
 ) -> None:
     """The state file is written last, so it decides which generation a run has reached."""
+    population = run.population.packed_on_main()
+    own = trainer.state(folder.replay_dir if folder else None)
+    ranks = run.population.world.gather({"trainer": own, "generators": _generators(mutation)})
+    if folder is None:
+        return
     state = {name: getattr(run, name) for name in _COUNTERS} | {
         "fitnesses": [[float(value) for value in row] for row in run.fitnesses],
-        "population": [describe_agent(agent) for agent in run.population],
-        "best": describe_agent(run.best),
-        "trainer": trainer.state(folder.replay_dir),
-        "generators": _generators(mutation),
+        "population": population,
+        "owners": run.population.owners,
+        "best": pack(run.best()),
+        **ranks[0],
+        "other_ranks": ranks[1:],
     }
     folder.append(record)
     if run.best_generation == run.generation:
-        run.best.save_checkpoint(folder.best_path)
+        run.best().save_checkpoint(folder.best_path)
     write_archive(folder.state_path, _KIND, state)
     trainer.saved(folder.replay_dir)
 
 
 def load_state(
-    folder: RunFolder, templates: list[Any], trainer: Trainer, mutation: Any
-) -> tuple[RunState, bool]:
-    """Opens the trainer. The flag says whether the environments are exactly where they were.
+    folder: RunFolder | None,
+    founders: Sequence[Any],
+    population: Population,
+    trainer: Trainer,
+    mutation: Any,
+) -> tuple[RunState, str | None]:
+    """Fills `population` and opens the trainer. The text says why the resume is not exact.
 
-    The saved agents are restored into clones of `templates`, which bring the user's own classes.
+    The saved agents are restored into clones of `founders`, which bring the user's own classes.
     """
-    state = read_archive(folder.state_path, _KIND)
-
-    by_class = {type(agent).__qualname__: agent for agent in reversed(templates)}
-
-    def restored(saved: dict[str, Any]) -> Any:
-        agent = by_class.get(saved["class"].name.partition(":")[2], templates[0]).clone()
-        restore_agent(agent, saved)
-        return agent
-
-    with reading(folder.state_path):
+    world, templates = population.world, Templates(founders)
+    with reading(folder.state_path) if folder else nullcontext():
+        state = world.exchange(_parcels(folder, population) if folder else {})[0]
+        held = {slot: templates.unpack(packed) for slot, packed in state["population"].items()}
+        population.reset(state["owners"], held)
         run = RunState(
-            [restored(saved) for saved in state["population"]],
+            population,
             fitnesses=[[np.float64(value) for value in row] for row in state["fitnesses"]],
-            best=restored(state["best"]),
+            best=functools.cache(lambda: templates.unpack(state["best"])),
             **{name: state[name] for name in _COUNTERS},
         )
-    trainer.check(run.population)
-    trainer.open(state["trainer"]["members"])
-    exact = trainer.restore(state["trainer"], folder.replay_dir)
-    _set_generators(state["generators"], mutation)
-    run.best.save_checkpoint(folder.best_path)  # a killed generation may have got this far
-    return run, exact
+        run.best()
+        trainers, before = state["trainers"], len(state["trainers"])
+    trainer.check(list(held.values()))
+    if before == world.size:
+        trainer.open(trainers[world.rank]["members"], world)
+        exact = all(
+            world.all_gather(trainer.restore(trainers, folder.replay_dir if folder else None))
+        )
+        _set_generators(state["generators"], mutation)
+        doubt = None if exact else "episodes that did not replay have restarted"
+    else:
+        _reseed(run.generation, mutation)
+        trainer.open(population.most_held(), world)
+        trainer.restore(trainers, folder.replay_dir if folder else None)
+        doubt = (
+            f"the run had {before} rank{'s' * (before > 1)} and now has {world.size}, so members "
+            "and replay were dealt again and episodes have restarted"
+        )
+    if folder is not None:
+        run.best().save_checkpoint(folder.best_path)  # a killed generation may have got this far
+    return run, doubt
+
+
+def _parcels(folder: RunFolder, population: Population) -> dict[int, dict[str, Any]]:
+    """What each rank needs of the saved state."""
+    state, size = read_archive(folder.state_path, _KIND), population.world.size
+    ranks, members = [state, *state.get("other_ranks", ())], state["population"]
+    same = len(ranks) == size and "owners" in state and not population.replicated
+    owners = state["owners"] if same else population.first_owners(len(members))
+    common = {name: state[name] for name in (*_COUNTERS, "fitnesses", "best")} | {"owners": owners}
+    without_episodes = [saved["trainer"] | {"pool": None} for saved in ranks]
+    parcels = {}
+    for rank in range(size):
+        own, trainers = ranks[rank % len(ranks)], list(without_episodes)
+        trainers[rank % len(ranks)] = own["trainer"]
+        held = {s: m for s, m in enumerate(members) if rank in population.holders(owners[s])}
+        parcels[rank] = common | {
+            "population": held,
+            "trainers": trainers,
+            "generators": own["generators"],
+        }
+    return parcels
+
+
+def _reseed(generation: int, mutation: Any) -> None:
+    """The script's seeds are where the run began. Move on, so as not to repeat those draws."""
+    separate_streams(generation)
+    if hasattr(mutation, "rng"):
+        mutation.rng = separated(mutation.rng, generation)
 
 
 def _generators(mutation: Any) -> dict[str, Any]:

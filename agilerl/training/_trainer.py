@@ -15,7 +15,9 @@ from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._evaluation import mean_returns
 from agilerl.errors import CheckpointError, SettingError
+from agilerl.ranks._world import World
 from agilerl.spaces._observations import channels_first_space, same_layout
+from agilerl.training._memory import FOR_ENVIRONMENTS
 from agilerl.vector._lanes import Pool, draw_seed, spaces_of
 from agilerl.vector._pools import open_pool
 from agilerl.vector._recipe import Recipe
@@ -38,6 +40,7 @@ class Trainer(ABC):
 
     family: str  # of the algorithms that it trains
     pool: Pool
+    world: World
 
     def __init__(
         self,
@@ -75,9 +78,10 @@ class Trainer(ABC):
                         f"environment's is {space}."
                     )
 
-    def open(self, members: int) -> None:
-        """Make environments for a population of at most `members`."""
-        self.members = members
+    @FOR_ENVIRONMENTS
+    def open(self, members: int, world: World) -> None:
+        """Make environments for at most `members` on this rank."""
+        self.members, self.world = members, world
         self._rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.pool = open_pool(self.env, members, draw_seed(self._rng))
 
@@ -100,10 +104,10 @@ class Trainer(ABC):
         return form_groups(population, take_turns=self.pool.kind == "shared")
 
     def begin_generation(self) -> None:
-        self._eval_seed = draw_seed(self._rng)
+        self._eval_seed = self.world.numbers(draw_seed(self._rng))[0]
 
     def action_shares(self) -> list[float] | None:
-        """How often each action was taken in this generation, where that is counted."""
+        """How often each action was taken in this generation, on all ranks, if that is counted."""
         return None
 
     @abstractmethod
@@ -120,7 +124,12 @@ class Trainer(ABC):
             appended = lead.fitness[before:]
             del lead.fitness[before:]  # the loop keeps the history
             return [float(appended[-1] if fitness is None else fitness)]
-        act, means = evaluation_policy(group.cohort, self.swap_channels), []
+        policy, means = evaluation_policy(group.cohort, self.swap_channels), []
+
+        def act(*arguments: Any) -> Any:
+            self.world.check()
+            return policy(*arguments)
+
         for loop in range(self.eval_loop):
             seed = self._eval_seed + loop * self.eval_envs
             with self.pool.evaluation(group.slots, self.eval_envs, seed) as lanes:
@@ -135,7 +144,8 @@ class Trainer(ABC):
             self._own_env = self.env.vectorised()
         return self._own_env
 
-    def state(self, replay_dir: Path) -> dict[str, Any]:
+    def state(self, replay_dir: Path | None) -> dict[str, Any]:
+        """This rank's part of the run state. A collective, in which rank 0 has the folder."""
         return {
             "rng": self._rng.bit_generator.state,
             "members": self.members,
@@ -146,8 +156,9 @@ class Trainer(ABC):
     def saved(self, replay_dir: Path) -> None:  # noqa: B027
         """The last `state` is safely on disk, so whatever only older ones needed can go."""
 
-    def restore(self, state: dict[str, Any], replay_dir: Path) -> bool:
-        """False if the running episodes could not be put back exactly."""
+    def restore(self, states: list[dict[str, Any]], replay_dir: Path | None) -> bool:
+        """Go on from the `state` of each rank that saved. False if episodes had to restart."""
+        state = states[self.world.rank % len(states)]
         if state["environments"][0] == "shared" and isinstance(
             getattr(self.env, "recipe", None), Recipe
         ):
@@ -158,5 +169,7 @@ class Trainer(ABC):
                 f"The run had {state['environments'][1]} environments, made in its own way. "
                 "Resume it with the environment that it began with."
             )
+        if len(states) != self.world.size:
+            return False
         self._rng.bit_generator.state = state["rng"]
         return self.pool.restore(state["pool"])

@@ -1,10 +1,12 @@
 """The front door: `agilerl.evolve`, `agilerl.resume` and `agilerl.load`.
 
 Torch takes seconds to import, so it comes last: after every check that can do without it, and
-after the run folder exists.
+after the run folder exists. Under a launcher it comes first, to join the ranks, of which only
+rank 0 has the folder.
 """
 
 import contextlib
+import dataclasses
 import os
 import re
 import secrets
@@ -18,6 +20,8 @@ from typing import Any
 from gymnasium import spaces
 
 from agilerl.errors import CheckpointError, SettingError
+from agilerl.ranks._world import World, join
+from agilerl.runs import _history
 from agilerl.runs._console import ConsoleReporter
 from agilerl.runs._folder import BEST, RunFolder
 from agilerl.runs._reporters import Reporter
@@ -28,6 +32,7 @@ from agilerl.training._manifest import Manifest
 from agilerl.training._manifest_file import read_manifest
 from agilerl.training._resolve import preset_for, request, resolve
 from agilerl.training._settings import check_names
+from agilerl.training.presets import is_algorithm_name
 from agilerl.vector._recipe import Recipe
 
 __all__ = ["Result", "evolve", "load", "resume"]
@@ -91,7 +96,8 @@ def evolve(
         env_kwargs: Keyword arguments for the environment.
         wrappers: Callables from an environment to an environment, or names; innermost first.
         net_config: Network settings, as the algorithm's constructor takes them.
-        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. Under a launcher,
+            "cuda" is each rank's own.
         backend: "auto", "fused", "eager" or "modules".
         checkpoint: A saved agent, or a run folder's best, from which every member starts.
         track: Whether to mirror the run to Weights & Biases.
@@ -115,18 +121,25 @@ def evolve(
         "tracking.wandb": track,
     }
     overrides = {key: value for key, value in arguments.items() if value is not None}
-    asked = request(algorithm, overrides | given.as_overrides() | {"algorithm": settings})
-    for name in asked.get("algorithm", ()):
-        check_names(preset_for(asked), [name], as_arguments=name in settings)
-    manifest = resolve(asked)
-    recipe = make_recipe(manifest.environment, given)
-    manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
-    manifest = _changed(manifest, "environment", path=home_of(manifest.environment))
-    _check_callback(callback)
+    world = join()
+    with world.together(), contextlib.ExitStack() as stack:
+        overrides |= given.as_overrides() | {"algorithm": settings}
+        asked = request(read_on_main(algorithm), overrides)
+        for name in asked.get("algorithm", ()):
+            check_names(preset_for(asked), [name], as_arguments=name in settings)
+        manifest = resolve(asked)
+        recipe = make_recipe(manifest.environment, given)
+        manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
+        manifest = _changed(manifest, "environment", path=home_of(manifest.environment))
+        manifest = Manifest.parse(world.from_main(manifest.model_dump))  # with its drawn seed
+        _check_callback(callback)
 
-    path = _new_run_dir(manifest) if run_dir is None else run_dir
-    with RunFolder.create(path, manifest.model_dump()) as folder, _resumable(folder, new=True):
-        return _run(manifest, recipe, folder, callback, verbose)
+        folder = None
+        if world.is_main:
+            path = _new_run_dir(manifest) if run_dir is None else run_dir
+            folder = stack.enter_context(RunFolder.create(path, manifest.model_dump()))
+            stack.enter_context(_resumable(folder, new=True))
+        return _run(manifest, recipe, folder, callback, verbose, world)
 
 
 def resume(
@@ -151,20 +164,19 @@ def resume(
         callback, verbose: As for `evolve`.
     """
     _check_callback(callback)
-    with RunFolder.open(run_dir) as folder, folder.restored_if_refused():
-        if not folder.manifest_path.exists():
-            raise CheckpointError(
-                f"{folder.path} has no manifest. If a train_* function started this run, "
-                "call it again with resume=True to continue it."
-            )
-        manifest = Manifest.parse(read_manifest(folder.manifest_path))
+    world = join()
+    with world.together(), contextlib.ExitStack() as stack:
+        folder = None
+        if world.is_main:
+            folder = stack.enter_context(RunFolder.open(run_dir))
+            stack.enter_context(folder.restored_if_refused())
+        manifest = Manifest.parse(world.from_main(lambda: _saved_manifest(folder, steps)))
         recipe = make_recipe(manifest.environment, Given(env, env_kwargs, wrappers))
-        if steps is not None:
-            manifest = _extend(manifest, steps, folder)
         if device is not None:
             manifest = _changed(manifest, "training", device=str(device))
-        with _resumable(folder, new=False):
-            return _run(manifest, recipe, folder, callback, verbose)
+        if folder is not None:
+            stack.enter_context(_resumable(folder, new=False))
+        return _run(manifest, recipe, folder, callback, verbose, world)
 
 
 def load(path: _Path, device: str = "cpu") -> Any:
@@ -179,20 +191,40 @@ def load(path: _Path, device: str = "cpu") -> Any:
     return EvolvableAlgorithm.load(path, device)
 
 
+def read_on_main(source: Any) -> Any:
+    """A manifest's sections in place of its path, since only rank 0 need have the file."""
+    named = isinstance(source, str) and is_algorithm_name(source)
+    if named or not isinstance(source, str | os.PathLike):
+        return source
+    return join().from_main(lambda: read_manifest(source))
+
+
+def _saved_manifest(folder: Any, steps: int | None) -> dict[str, Any]:
+    if not folder.manifest_path.exists():
+        raise CheckpointError(
+            f"{folder.path} has no manifest. If a train_* function started this run, "
+            "call it again with resume=True to continue it."
+        )
+    manifest = Manifest.parse(read_manifest(folder.manifest_path))
+    return (manifest if steps is None else _extend(manifest, steps, folder)).model_dump()
+
+
 def _run(
     manifest: Manifest,
     recipe: Recipe,
-    folder: RunFolder,
+    folder: Any,
     callback: Callable[[Any], object] | None,
     verbose: bool,
+    world: World,
 ) -> Result:
+    """`folder` is None on every rank but the first."""
     from agilerl.training import _build
     from agilerl.training._loop import run_generations
 
     training = manifest.training
     seed = training.seed or 0
-    resuming = folder.state_path.exists()
-    notes = [f"Run folder: {folder.path} (seed {seed})"]
+    path, resuming = world.from_main(lambda: (str(folder.path), folder.state_path.exists()))
+    notes = [f"Run folder: {path} (seed {seed})"]
     if training.pop_size == 1:
         notes.append("A population of one is a plain run, without selection or mutation.")
 
@@ -204,10 +236,12 @@ def _run(
     trainer = _build.make_trainer(manifest, recipe, device)
     if not resuming:
         manifest = _build.set_ranges(manifest, population, notes.append)
-        folder.write_manifest(manifest.model_dump())
-    folder.write_info(device=device)
-
-    reporters = _reporters(manifest, folder, verbose)
+    reporters = []
+    if world.is_main:
+        if not resuming:
+            folder.write_manifest(manifest.model_dump())
+        folder.write_info(device=device)
+        reporters = _reporters(manifest, folder, verbose)
     for reporter in reporters:
         for note in notes:
             reporter.note(note)
@@ -222,18 +256,20 @@ def _run(
         reporters=reporters,
         callback=callback,
         folder=folder,
+        world=world,
     )
-    if training.save_model:
+    if training.save_model and world.is_main:
         for slot, agent in enumerate(outcome.population):
             agent.save_checkpoint(folder.path / "population" / f"member_{slot}.pt")
+    history = world.from_main(lambda: list(map(dataclasses.asdict, folder.records())))
     return Result(
         best=outcome.best,
         best_fitness=outcome.best_fitness,
         population=outcome.population,
         steps=outcome.steps,
-        history=folder.records(),
+        history=list(map(_history.from_dict, history)),
         stopped_by=outcome.stopped_by,
-        run_dir=folder.path,
+        run_dir=Path(path),
         seed=seed,
     )
 

@@ -7,19 +7,26 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from agilerl.algorithms import DQN, PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.errors import SettingError, unknown_name
+from agilerl.ranks._launch import local_rank
+from agilerl.ranks._world import ALONE, World, join
 from agilerl.spaces._observations import channels_first_space
 from agilerl.storage._archive import StrPath
 from agilerl.training._classic import save_elite_agent
+from agilerl.training._memory import FOR_MEMBERS
+from agilerl.training._population import Population
 from agilerl.vector._recipe import Recipe, check_box2d
 
 __all__ = [
+    "aggregate_metrics_across_gpus",
     "create_population",
     "default_progress_bar",
+    "gather_tensor",
     "make_vect_envs",
     "observation_space_channels_to_first",
     "print_hyperparams",
@@ -61,7 +68,10 @@ def create_population(
     vllm_config: Any = None,
     algo_kwargs: dict[str, Any] | None = None,
 ) -> list[Any]:
-    """`population_size` agents. An INIT_HP key that `algo` knows sets the argument so named."""
+    """`population_size` agents. An INIT_HP key that `algo` knows sets the argument so named.
+
+    With an accelerator, every rank must call this, and each gets rank 0's agents.
+    """
     if algo not in _ALGORITHMS:
         raise unknown_name("algorithm", algo, _ALGORITHMS)
     cls, keys, defaults = _ALGORITHMS[algo]
@@ -91,14 +101,15 @@ def create_population(
         "device": device,
         "accelerator": accelerator,
     }
-    return cls.population(
-        population_size,
-        observation_space,
-        action_space,
-        agent_wrapper,
-        wrapper_kwargs,
-        **settings | (algo_kwargs or {}),
-    )
+    with FOR_MEMBERS:
+        settings |= algo_kwargs or {}
+        agents = cls.population(population_size, observation_space, action_space, **settings)
+        for agent in agents:
+            if agent._replicas is not None:
+                agent.wrap_models()
+    if agent_wrapper is None:
+        return agents
+    return [agent_wrapper(agent, **(wrapper_kwargs or {})) for agent in agents]
 
 
 def make_vect_envs(
@@ -130,13 +141,60 @@ def tournament_selection_and_mutation(
     accelerator: Any = None,
     language_model: bool = False,
 ) -> list[Any]:
-    """The next generation. With `save_elite`, the best agent is written to `elite_path`."""
-    if language_model or (accelerator is not None and accelerator.num_processes > 1):
-        raise SettingError("Language models and several processes are not supported yet.")
-    elite, children = tournament.select(population)
-    if save_elite:
-        save_elite_agent(elite, elite_path, env_name, algo or type(elite).__name__)
-    return mutation.mutation(children)
+    """The next generation. With `save_elite`, the best agent is written to `elite_path`.
+
+    With an accelerator, every rank must call this. Each agent's fitnesses become their means over
+    the ranks, rank 0 selects, mutates and writes, and every rank gets the same agents.
+    """
+    if language_model:
+        raise SettingError("Language models are not supported yet.")
+
+    def keep_elite(elite: Any) -> None:
+        if save_elite:
+            save_elite_agent(elite, elite_path, env_name, algo or type(elite).__name__)
+
+    world = _world_of(accelerator)
+    if world.size == 1:
+        elite, children = tournament.select(population)
+        keep_elite(elite)
+        return mutation.mutation(children)
+    with world.together():
+        _average_fitness(population, world)
+        replicas = Population(population, world, size=1)
+        replicas.select(tournament, keep_elite)
+        replicas.mutate(mutation)
+    for agent in replicas.held.values():
+        agent._wrap(in_step=True)
+    return list(replicas.held.values())
+
+
+def _average_fitness(population: Sequence[Any], world: World) -> None:
+    ranks = world.all_gather([list(agent.fitness) for agent in population])
+    counts = [[len(history) for history in histories] for histories in ranks]
+    if any(own != counts[0] for own in counts):
+        raise SettingError(
+            "Every rank must hold the same agents and test each equally often, but the numbers "
+            f"of their fitnesses are {counts}."
+        )
+    for agent, histories in zip(population, zip(*ranks, strict=True), strict=True):
+        agent.fitness[:] = np.mean(histories, axis=0)
+
+
+def gather_tensor(tensor: Any, accelerator: Any) -> torch.Tensor:
+    """Every rank's tensor or number, joined along the first axis in the order of the ranks."""
+    own = torch.as_tensor(tensor).detach()
+    device = own.device if accelerator is None else accelerator.device
+    parts = _world_of(accelerator).all_gather(own.cpu())
+    return (torch.cat(torch.atleast_1d(parts)) if len(parts) > 1 else own).to(device)
+
+
+def aggregate_metrics_across_gpus(accelerator: Any, metric_tensor: Any) -> float:
+    """The mean of every rank's values."""
+    return gather_tensor(metric_tensor, accelerator).cpu().double().mean().item()
+
+
+def _world_of(accelerator: Any) -> World:
+    return ALONE if accelerator is None else join()
 
 
 def observation_space_channels_to_first(observation_space: gym.Space) -> gym.Space:
@@ -145,7 +203,7 @@ def observation_space_channels_to_first(observation_space: gym.Space) -> gym.Spa
 
 
 def default_progress_bar(max_steps: int, accelerator: Any = None) -> tqdm:
-    hidden = accelerator is not None and not accelerator.is_local_main_process
+    hidden = accelerator is not None and (local_rank() > 0 or not accelerator.is_local_main_process)
     return tqdm(total=max_steps, unit="step", desc="Training", dynamic_ncols=True, disable=hidden)
 
 

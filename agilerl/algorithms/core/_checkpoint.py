@@ -23,7 +23,7 @@ _NOT_ARGUMENTS = ("device", "accelerator", "hp_config")
 #: Attributes that the loader decides, that have a section of their own, or that are caches.
 _NOT_ATTRIBUTES = (
     *("device", "_device", "accelerator", "registry", "observation_space", "action_space"),
-    *("_arguments", "_lr", "_normalize_images", "_parent"),
+    *("_arguments", "_lr", "_normalize_images", "_parent", "_replicas"),
     *("_solo", "_marks", "_shared", "_extras", "_codec", "_rollout_buffer", "_buffer_for"),
 )
 _PROPERTIES = ("normalize_images",)
@@ -53,9 +53,12 @@ def save_agent(agent: Any, path: StrPath) -> None:
     write_archive(path, _KIND, describe_agent(agent))
 
 
-def load_agent(path: StrPath, cls: Any, base: type, **arguments: Any) -> Any:
-    """The saved agent, which must be a `cls`. Its class is sought among `base`'s subclasses."""
-    saved = read_archive(path, _KIND)
+def read_checkpoint(path: StrPath) -> dict[str, Any]:
+    return read_archive(path, _KIND)
+
+
+def load_agent(saved: dict[str, Any], path: StrPath, cls: Any, base: type, **arguments: Any) -> Any:
+    """The agent that was read from `path`: a `cls`, sought among `base`'s subclasses."""
     with reading(path):
         passed_in = not cls.__module__.startswith("agilerl.")
         kind = cls if passed_in else blueprints.find_class(saved["class"], base)
@@ -65,7 +68,7 @@ def load_agent(path: StrPath, cls: Any, base: type, **arguments: Any) -> Any:
 
 
 def load_into(agent: Any, path: StrPath) -> None:
-    saved = read_archive(path, _KIND)
+    saved = read_checkpoint(path)
     with reading(path):
         restore_agent(agent, saved)
 

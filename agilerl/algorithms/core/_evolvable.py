@@ -11,6 +11,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from agilerl.algorithms.core import _checkpoint as checkpoint
+from agilerl.algorithms.core._copying import copy_agent
+from agilerl.algorithms.core._replicas import DataParallel, copy_from_main
 from agilerl.algorithms.core._settings import (
     Domain,
     check_hp_config,
@@ -19,11 +21,12 @@ from agilerl.algorithms.core._settings import (
 )
 from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._member import Adam, Replicas, unique_parameters
+from agilerl.cohort._member import Adam, unique_parameters
 from agilerl.cohort._stackable import check_backend, choose_backend, fingerprint, is_library_method
 from agilerl.errors import SettingError
 from agilerl.modules.base import EvolvableModule
 from agilerl.modules.dummy import DummyEvolvable
+from agilerl.ranks._launch import is_launched
 from agilerl.spaces._observations import map_tree
 from agilerl.storage._archive import StrPath
 
@@ -45,7 +48,7 @@ class EvolvableAlgorithm:
     batch_size: int
     net_config: dict[str, Any] | None = None
     _arguments: dict[str, Any]
-    _replicas: Replicas | None = None
+    _replicas: Any = None  # a DataParallel, while it learns together with its copies on other ranks
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
@@ -75,6 +78,7 @@ class EvolvableAlgorithm:
         self.training = True
         self.backend, self.precision = "auto", "float32"
         self._parent: int | None = None  # the index of the agent that selection cloned it from
+        self._replicas = None
         self._solo: Cohort[Self] | None = None
         self._shared: weakref.ref[Cohort] | None = None  # a cohort that it is in with others
         self._marks: Any = None  # what `_solo` was built for
@@ -135,10 +139,16 @@ class EvolvableAlgorithm:
             hook()
 
     def wrap_models(self) -> None:
-        """In one process, an accelerator only decides the device, and the networks are on it."""
+        """Become rank 0's agent, and average gradients with the other ranks from now on.
+
+        Every rank must call it. Without an accelerator, or in one process, it changes nothing.
+        """
+        if self._spans_ranks():
+            copy_from_main(self)
 
     def unwrap_models(self) -> None:
-        """In one process, networks are never wrapped."""
+        """Learn on this rank alone, until `wrap_models`."""
+        self._replicas = None
 
     def clean_up(self) -> None:
         """Free the networks and optimizers. The agent cannot be used afterwards."""
@@ -147,10 +157,11 @@ class EvolvableAlgorithm:
             delattr(self, name)
 
     def clone(self, index: int | None = None, wrap: bool = True) -> Self:
-        """An independent copy: weights, optimizer state, settings and histories."""
-        memo: dict[int, Any] = {id(self.accelerator): self.accelerator}
-        memo |= {id(history): list(history) for history in (self.scores, self.fitness, self.steps)}
-        clone = copy.deepcopy(self, memo)
+        """An independent copy: weights, optimizer state, settings and histories.
+
+        With `wrap` and an accelerator, it learns together with its copies on the other ranks.
+        """
+        clone = copy_agent(self)
         for name, patch in vars(self).items():
             if callable(getattr(type(self), name, None)) and getattr(clone, name) is patch:
                 warnings.warn(
@@ -159,14 +170,14 @@ class EvolvableAlgorithm:
                     stacklevel=2,
                 )
                 delattr(clone, name)
-        _copy_hooks(self, clone)
+        clone._wrap(wrap)
         if index is not None:
             clone.index = index
         clone.mutation_hook()
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_solo": None, "_marks": None, "_shared": None}
+        return vars(self) | {"_solo": None, "_marks": None, "_shared": None, "_replicas": None}
 
     def save_checkpoint(self, path: StrPath) -> None:
         """Write the agent to one file, which replaces an older one whole or not at all."""
@@ -175,6 +186,8 @@ class EvolvableAlgorithm:
     def load_checkpoint(self, path: StrPath) -> None:
         """Become the saved agent, with its architecture, optimizer state and attributes."""
         checkpoint.load_into(self, path)
+        if self._replicas is not None:  # the other ranks may have loaded something else
+            self._replicas = DataParallel(self)
 
     @classmethod
     def load(
@@ -182,7 +195,10 @@ class EvolvableAlgorithm:
     ) -> Self:
         """The saved agent. `arguments` gives the constructor what a file cannot hold."""
         arguments |= {"device": device, "accelerator": accelerator}
-        return checkpoint.load_agent(path, cls, EvolvableAlgorithm, **arguments)
+        saved = checkpoint.read_checkpoint(path)
+        agent = checkpoint.load_agent(saved, path, cls, EvolvableAlgorithm, **arguments)
+        agent._wrap()
+        return agent
 
     # What a cohort sees.
 
@@ -213,7 +229,16 @@ class EvolvableAlgorithm:
 
     def _learning_cohort(self) -> Cohort[Self]:
         """`_cohort`, for a script's call that updates the agent."""
+        if self._replicas is not None:
+            self._replicas.before_learning(self)
         return self._cohort()
+
+    def _spans_ranks(self) -> bool:
+        return self.accelerator is not None and is_launched()
+
+    def _wrap(self, wrap: bool = True, in_step: bool = False) -> None:
+        """`wrap_models` without a collective: the ranks come into step when they first learn."""
+        self._replicas = DataParallel(self, in_step) if wrap and self._spans_ranks() else None
 
     def _backend(self) -> tuple[str, str | None]:
         """The back end that runs this agent, and why if it cannot stack."""
@@ -228,6 +253,7 @@ class EvolvableAlgorithm:
         """Check the settings and keep each as an attribute. One with no domain is a switch."""
         check_backend(backend, precision, self.torch_device)
         self.backend, self.precision = backend, precision
+        self._wrap(check_switch("wrap", wrap))
         for name, value in settings.items():
             check = self._DOMAINS[name].check if name in self._DOMAINS else check_switch
             setattr(self, name, check(name, value))
@@ -250,16 +276,3 @@ class EvolvableAlgorithm:
             elif network is not None:
                 copies[position] = DummyEvolvable(self.device, network)
         return copies
-
-
-def _copy_hooks(parent: EvolvableAlgorithm, clone: EvolvableAlgorithm) -> None:
-    """A deep copy keeps a module's hooks, but not a parameter's or an optimizer's."""
-    old, new = (unique_parameters(agent._networks().values()) for agent in (parent, clone))
-    for source, target in zip(old, new, strict=True):
-        for hook in (source._backward_hooks or {}).values():
-            target.register_hook(hook)
-        for hook in (source._post_accumulate_grad_hooks or {}).values():
-            target.register_post_accumulate_grad_hook(hook)
-    for name, optimizer in parent._optimizers().items():
-        for hooks in "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks":
-            getattr(getattr(clone, name), hooks).update(getattr(optimizer, hooks))

@@ -85,11 +85,6 @@ def check_hp_config(
 
 def resolve_device(device: Any, accelerator: Any) -> Any:
     if accelerator is not None:
-        if accelerator.num_processes > 1:
-            raise SettingError(
-                f"The accelerator has {accelerator.num_processes} processes, and training across "
-                "processes is not supported yet. Launch with --num_processes 1."
-            )
         if accelerator.mixed_precision != "no":
             warnings.warn("Agents train in float32, not in mixed precision.", stacklevel=2)
         device = accelerator.device

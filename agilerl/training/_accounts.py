@@ -1,0 +1,67 @@
+"""What a generation adds to each member's histories, and to the run's records."""
+
+from typing import Any
+
+import numpy as np
+
+from agilerl.cohort._member import unique_parameters
+from agilerl.ranks._world import World
+from agilerl.runs.records import MemberRecord
+from agilerl.training._trainer import Trained
+
+
+def enter(agent: Any, trained: Trained, fitness: float) -> MemberRecord:
+    """Add a generation to the agent's histories."""
+    # A diverged network still picks some action, and might score well by luck.
+    agent.fitness.append(np.float64(fitness if is_finite(agent) else np.nan))
+    agent.scores += trained.scores
+    agent.steps[-1] += trained.steps
+    agent.steps.append(agent.steps[-1])
+    networks = [net for name, net in agent._networks().items() if name not in agent._targets()]
+    names = ["lr", "batch_size", "learn_step", *agent.hp_config.names()]
+    return MemberRecord(
+        index=agent.index,
+        fitness=float(agent.fitness[-1]),
+        score=float(np.mean(trained.scores)) if trained.scores else None,
+        steps=agent.steps[-1],
+        mutation=_mutation_of(agent),
+        hyperparameters={name: getattr(agent, name) for name in names if hasattr(agent, name)},
+        parameters=sum(parameter.numel() for parameter in unique_parameters(networks)),
+        losses=trained.losses,
+    )
+
+
+def pooled(results: list[tuple[Trained, float]], world: World) -> list[tuple[Trained, float]]:
+    """Replicated members' episodes from every rank, and their mean losses and fitness."""
+    ranks = world.all_gather([(t.scores, t.losses, fitness) for t, fitness in results])
+    combined = []
+    for (trained, _), parts in zip(results, zip(*ranks, strict=True), strict=True):
+        scores, losses, fitness = zip(*parts, strict=True)
+        means = {name: float(np.mean([own[name] for own in losses])) for name in trained.losses}
+        episodes = [score for own in scores for score in own]
+        combined.append((Trained(trained.steps, episodes, means), float(np.mean(fitness))))
+    return combined
+
+
+def birth(agent: Any) -> tuple[int, int, str | None]:
+    """The fields of a `Birth`."""
+    return agent.index, agent.index if agent._parent is None else agent._parent, _mutation_of(agent)
+
+
+def fittest(members: list[MemberRecord]) -> int:
+    """The best member's slot. A tie goes to the better training score."""
+
+    def rank(slot: int) -> tuple[float, float]:
+        fitness, score = members[slot].fitness, members[slot].score
+        return -np.inf if np.isnan(fitness) else fitness, np.inf if score is None else score
+
+    return max(range(len(members)), key=rank)
+
+
+def is_finite(agent: Any) -> bool:
+    parameters = unique_parameters(agent._networks().values())
+    return all(parameter.detach().sum().isfinite() for parameter in parameters)
+
+
+def _mutation_of(agent: Any) -> str | None:
+    return None if agent.mut == "None" else agent.mut

@@ -1,0 +1,173 @@
+"""A population over the ranks of a job. In one process, that process holds every member."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from agilerl.algorithms.core._replicas import DataParallel
+from agilerl.cohort._stackable import is_library_method
+from agilerl.hpo._placement import deal, place
+from agilerl.hpo._plan import Plan
+from agilerl.ranks._world import World
+from agilerl.training._templates import Templates, pack
+
+T = TypeVar("T")
+
+
+class Population:
+    """A member has a slot, and an owner: the rank whose copy of it counts.
+
+    Sharded, only the owner holds a member. If `replicated`, rank 0 owns all, and every rank holds
+    and trains a copy of each. Methods that give or take members are collectives.
+    """
+
+    def __init__(self, agents: Sequence[Any], world: World, size: int) -> None:
+        """`size` is that of the generations to come."""
+        self.world, self._size, self.replicated = world, size, size < world.size
+        self.owners = self.first_owners(len(agents))
+        self.held = {slot: a for slot, a in enumerate(agents) if self._holds(self.owners[slot])}
+        self._templates = Templates(agents) if world.size > 1 else None
+        # The script's own objects, which stand for the members until selection replaces them.
+        self._founders = dict(enumerate(agents))
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def most_held(self) -> int:
+        """How many members a rank may come to hold."""
+        most = max(len(self), self._size)
+        return most if self.replicated else -(-most // self.world.size)
+
+    def first_owners(self, members: int) -> list[int]:
+        return [0] * members if self.replicated else deal(members, self.world.size)
+
+    def holders(self, owner: int) -> Sequence[int]:
+        return range(self.world.size) if self.replicated else [owner]
+
+    def reset(self, owners: list[int], held: dict[int, Any]) -> None:
+        self.owners, self.held, self._founders = owners, dict(sorted(held.items())), {}
+
+    def for_training(self) -> list[Any]:
+        """This rank's members, which average their gradients only if they are replicated."""
+        for agent in self.held.values():
+            agent._replicas = DataParallel(agent, in_step=True) if self.replicated else None
+        return list(self.held.values())
+
+    def each(self, read: Callable[[Any], T]) -> list[T]:
+        """`read` of every member, on every rank."""
+        return self.combine({slot: read(agent) for slot, agent in self.held.items()})
+
+    def combine(self, values: dict[int, T]) -> list[T]:
+        """Every slot's value on every rank, from each rank's values for its own members."""
+        parts = self.world.all_gather({slot: values[slot] for slot in self._owned()})
+        return [parts[owner][slot] for slot, owner in enumerate(self.owners)]
+
+    def snapshot(self, slot: int) -> Callable[[], Any]:
+        """Gives a copy of the member as it is now. A rank that never asks builds none."""
+        if self.world.size == 1:
+            clone = self.held[slot].clone()
+            return lambda: clone
+        packed = self.world.from_rank(self.owners[slot], lambda: pack(self.held[slot].clone()))
+        return functools.cache(lambda: self._unpack(packed))
+
+    def packed_on_main(self) -> list[Any]:
+        """Every member's description on rank 0, and nothing on the others."""
+        parts = self.world.gather({slot: pack(self.held[slot]) for slot in self._owned()})
+        return [parts[owner][slot] for slot, owner in enumerate(self.owners)] if parts else []
+
+    def on_main(self) -> list[Any]:
+        """Every member on rank 0, and nothing on the others."""
+        fetched = self._fetch([(slot, 0) for slot in range(len(self))])
+        return [fetched[slot] for slot in range(len(self))] if self.world.is_main else []
+
+    def everywhere(self) -> list[Any]:
+        """Every member on every rank."""
+        self.align()
+        fetched = self._fetch([(s, r) for s in range(len(self)) for r in range(self.world.size)])
+        return [fetched[slot] for slot in range(len(self))]
+
+    def align(self) -> None:
+        """Make replicas equal in what gradients do not reach, such as running statistics."""
+        if self.replicated:
+            self.take_from_main(list(self.held.values()))
+
+    def take_from_main(self, agents: Sequence[Any]) -> None:
+        """Become the `agents` that rank 0 gives, in this rank's own objects where they fit."""
+        count, world = self.world.from_main(lambda: len(agents)), self.world
+        owners = self.owners if count == len(self) else self.first_owners(count)
+        parcels: dict[int, dict[int, Any]] = {rank: {} for rank in range(world.size)}
+        for slot, agent in enumerate(agents if world.is_main else ()):
+            if others := [rank for rank in self.holders(owners[slot]) if rank]:
+                packed = pack(agent)
+                for rank in others:
+                    parcels[rank][slot] = packed
+        arrived = world.exchange(parcels if world.is_main else {})[0]
+        self.owners = owners
+        if world.is_main:
+            self._founders = {s: a for s, a in enumerate(agents) if a is self._founders.get(s)}
+            self.held = {slot: a for slot, a in enumerate(agents) if self._holds(owners[slot])}
+        else:
+            self.held = {s: self._unpack(p, self.held.get(s)) for s, p in arrived.items()}
+
+    def select(self, tournament: Any, keep_elite: Callable[[Any], object] | None) -> None:
+        """Replace the members with the next generation. Rank 0 gives the elite to `keep_elite`."""
+        if self.replicated or not is_library_method(tournament, "select"):
+            parents = self.on_main()
+            elite, children = tournament.select(parents) if self.world.is_main else (None, [])
+            if keep_elite is not None and self.world.is_main:
+                keep_elite(elite)
+            self.reset(self.owners, {})
+            self.take_from_main(children)
+            return
+        window = tournament.eval_loop
+        entries = self.each(lambda agent: (agent.fitness[-window:], agent.index))
+        made = self.world.from_main(lambda: tournament._plan(*zip(*entries, strict=True)).plain())
+        plan = Plan.from_plain(made)
+        if keep_elite is not None:
+            self.show_main(plan.elite, keep_elite)
+        parents = [child.parent for child in plan.children]
+        owners = place(parents, self.owners, self.world.size)
+        self._founders = {}
+        here = self._fetch(sorted(set(zip(parents, owners, strict=True))))
+        own = (slot for slot, owner in enumerate(owners) if owner == self.world.rank)
+        self.reset(owners, {slot: plan.children[slot].born_of(here) for slot in own})
+
+    def mutate(self, mutation: Any, **options: bool) -> None:
+        if self.replicated or not is_library_method(mutation, "mutation"):
+            agents = self.on_main()
+            self.take_from_main(mutation.mutation(agents, **options) if self.world.is_main else [])
+        else:
+            self.held = mutation._mutate_slots(self.held, **options)
+
+    def show_main(self, slot: int, look: Callable[[Any], object]) -> None:
+        """Call `look` on rank 0 with one member."""
+        fetched = self._fetch([(slot, 0)])
+        if self.world.is_main:
+            look(fetched[slot])
+
+    def _holds(self, owner: int) -> bool:
+        return self.world.rank in self.holders(owner)
+
+    def _owned(self) -> list[int]:
+        return [slot for slot in self.held if self.owners[slot] == self.world.rank]
+
+    def _fetch(self, wanted: Sequence[tuple[int, int]]) -> dict[int, Any]:
+        """This rank's members, and the others that it wants. `wanted` lists (slot, rank)."""
+        packed = functools.cache(lambda slot: pack(self.held[slot]))
+        slots: dict[int, tuple[int, ...]] = {}
+        for slot, rank in wanted:
+            if self.owners[slot] == self.world.rank and rank not in self.holders(self.world.rank):
+                slots[rank] = *slots.get(rank, ()), slot
+        parcels = {own: {slot: packed(slot) for slot in own} for own in set(slots.values())}
+        arrived = self.world.exchange({rank: parcels[own] for rank, own in slots.items()})
+        return self.held | {
+            slot: self._unpack(description, self._founders.get(slot))
+            for parcel in arrived.values()
+            for slot, description in parcel.items()
+        }
+
+    def _unpack(self, packed: Any, into: Any = None) -> Any:
+        assert self._templates is not None
+        agent = self._templates.unpack(packed, into)
+        agent._replicas = None
+        return agent

@@ -1,0 +1,41 @@
+"""Agents rebuilt from their descriptions, which come from a saved run or from another rank."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from agilerl.algorithms.core._checkpoint import describe_agent, restore_agent
+
+Packed = dict[str, Any]
+
+
+def pack(agent: Any) -> Packed:
+    return describe_agent(agent) | {"kind": _kind(agent), "parent": agent._parent}
+
+
+class Templates:
+    """One agent of each kind that the script built. They bring what a description lacks."""
+
+    def __init__(self, agents: Sequence[Any]) -> None:
+        kinds = {_kind(agent): agent for agent in reversed(agents)}
+        self._by_kind = {kind: agent.clone() for kind, agent in kinds.items()}
+        self._by_class = {type(agent).__qualname__: agent for agent in self._by_kind.values()}
+        self._first = self._by_kind[_kind(agents[0])]
+
+    def unpack(self, packed: Packed, into: Any = None) -> Any:
+        """The agent, in the object `into` if that is of its kind."""
+        kind = packed.get("kind", "")
+        if into is None or _kind(into) != kind:
+            by_class = self._by_class.get(packed["class"].name.partition(":")[2], self._first)
+            into = self._by_kind.get(kind, by_class).clone()
+        restore_agent(into, packed)
+        into._parent = packed.get("parent")
+        return into
+
+
+def _kind(agent: Any) -> str:
+    """What no mutation changes: the agent's class, and the networks that cannot evolve."""
+    fixed = [net for net in agent._networks().values() if not getattr(net, "mutation_methods", ())]
+    layers = [type(module).__name__ for net in fixed for _, module in net.named_modules()]
+    shapes = [tuple(parameter.shape) for network in fixed for parameter in network.parameters()]
+    return f"{type(agent).__qualname__}/{zlib.crc32(repr((layers, shapes)).encode()):08x}"
