@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -31,9 +31,9 @@ class Link:
             dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # Rank 0 may serve the store, which must outlive a script's `destroy_process_group`.
-        self._store: Any = dist.distributed_c10d._get_default_store()
+        self._store = dist.distributed_c10d._get_default_store()
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        own_connection = dist.PrefixStore(f"agilerl/{attempt}", self._store.clone())
+        own_connection = dist.PrefixStore(f"agilerl/{attempt}", cast(Any, self._store).clone())
         self.watchdog = Watchdog(own_connection, self.rank, self.size, patience)
         self._group: Any = dist.new_group(backend="gloo", timeout=_FOREVER)
         self.is_blocked = False  # a collective was given up, and its thread will never return

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from agilerl.algorithms.core._acting import evaluation_policy
-from agilerl.algorithms.core._grouping import Group, form_groups
+from agilerl.algorithms.core._grouping import Group, Recorded, form_groups
 from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._evaluation import mean_returns
@@ -59,6 +59,7 @@ class Trainer(ABC):
         self.eval_loop: int = COUNT.check("eval_loop", eval_loop)
         self.eval_envs: int = OPTIONAL_COUNT.check("eval_envs", eval_envs) or self.num_envs
         self._own_env: Any = None
+        self._recorded: Recorded = []
 
     def check(self, population: Sequence[Any]) -> None:
         """Refuse agents that cannot train here."""
@@ -86,6 +87,7 @@ class Trainer(ABC):
         self.pool = open_pool(self.env, members, draw_seed(self._rng))
 
     def close(self) -> None:
+        self._recorded.clear()
         if hasattr(self, "pool"):
             self.pool.close()
         if self._own_env is not None:
@@ -101,7 +103,7 @@ class Trainer(ABC):
             self.pool = open_pool(self.env, self.members, draw_seed(self._rng))
 
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
-        return form_groups(population, take_turns=self.pool.kind == "shared")
+        return form_groups(population, self.pool.kind == "shared", recorded=self._recorded)
 
     def begin_generation(self) -> None:
         self._eval_seed = self.world.numbers(draw_seed(self._rng))[0]
@@ -170,6 +172,15 @@ class Trainer(ABC):
                 "Resume it with the environment that it began with."
             )
         if len(states) != self.world.size:
+            self.pool.restore(_with_statistics(self.pool.state(), state["pool"]))
             return False
         self._rng.bit_generator.state = state["rng"]
         return self.pool.restore(state["pool"])
+
+
+def _with_statistics(new: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """A new pool's state with a saved one's normalisers, without which the agents would be lost."""
+    if "episodes" not in saved:
+        return new | {key: value for key, value in saved.items() if key == "normalisers"}
+    restart = {"normalisers": saved["episodes"][0][0]["normalisers"], "actions": None}
+    return new | {"episodes": [[lane | restart for lane in own] for own in new["episodes"]]}

@@ -16,6 +16,7 @@ import warnings
 import zlib
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -301,6 +302,14 @@ def replay_run(steps, members=3, capacity=999):
         "rows": memory.storage["obs"][: len(memory), 0].tolist(),
         "warnings": [str(w.message) for w in caught if "resume" in str(w.message)],
     }
+
+
+def normalised_run(steps):
+    """How many observations the statistics have seen."""
+    env = vector(lambda: gym.wrappers.NormalizeObservation(Counting(4)))
+    options = SHORT | {"max_steps": int(steps), "run_dir": "normalised-run", "resume": True}
+    PPO.train(env, PPO.population(env, 2), **options)
+    return round(env.get_attr("obs_rms")[0].count)
 
 
 def front_door():

@@ -14,7 +14,7 @@ TWO = [
     *("called_back:3", "called_back:1", "elite_spared", "own_evolution", "own_code:4"),
     *("own_code:1", "uneven_replay", "classic_files", "front_door", "bad_input"),
     *("resumed:ppo:CartPole-v1:3", "resumed:dqn:MountainCar-v0:3", "resumed:dqn:CartPole-v1:1"),
-    *("replay_run:64", "hand_written", "wrapping", "ppo_by_hand"),
+    *("replay_run:64", "normalised_run:96", "hand_written", "wrapping", "ppo_by_hand"),
     *("averaged:ppo:fused", "averaged:dqn:eager", "averaged:dqn:modules"),
 ]
 
@@ -162,6 +162,13 @@ def test_two_ranks_resume_as_one(two, folder, tmp_path, monkeypatch):
     assert (
         json.loads((tmp_path / "replay-run/run.json").read_text())["info"]["exact_resume"] is False
     )
+
+
+def test_normalisers_outlast_a_change_of_ranks(two, folder, tmp_path, monkeypatch):
+    shutil.copytree(folder / "rank0" / "normalised-run", tmp_path / "normalised-run")
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(UserWarning, match="not exact"):
+        assert scenarios.normalised_run(96) >= two["normalised_run:96"][0] > 96
 
 
 @pytest.mark.full

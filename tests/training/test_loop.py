@@ -2,6 +2,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -194,6 +195,18 @@ def test_a_one_process_accelerator_decides_the_device(subject, env):
         (accelerator.device, accelerator)
     }
     assert updates(pop[0]) > 0
+
+
+def test_an_accelerators_bf16_is_the_agents_and_fp16_is_not(subject, tmp_path):
+    def accelerator(precision):  # a real one's precision is fixed for the whole process
+        return SimpleNamespace(device=torch.device("cpu"), mixed_precision=precision)
+
+    assert subject.make(accelerator=accelerator("bf16")).precision == "bf16"
+    with pytest.warns(UserWarning, match="do not train in fp16"):
+        agent = subject.make(accelerator=accelerator("fp16"))
+    agent.save_checkpoint(tmp_path / "a.pt")
+    loaded = subject.cls.load(tmp_path / "a.pt", accelerator=accelerator("bf16"))
+    assert (agent.precision, loaded.precision) == ("float32", "bf16")
 
 
 def test_mistakes_are_refused_before_training(env):

@@ -18,6 +18,7 @@ from agilerl.algorithms.core._settings import (
     check_hp_config,
     check_switch,
     resolve_device,
+    resolve_precision,
 )
 from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
 from agilerl.cohort._cohort import Cohort
@@ -197,6 +198,7 @@ class EvolvableAlgorithm:
         arguments |= {"device": device, "accelerator": accelerator}
         saved = checkpoint.read_checkpoint(path)
         agent = checkpoint.load_agent(saved, path, cls, EvolvableAlgorithm, **arguments)
+        agent.precision = resolve_precision(agent.precision, accelerator)
         agent._wrap()
         return agent
 
@@ -251,6 +253,7 @@ class EvolvableAlgorithm:
 
     def _configure(self, backend: str, precision: str, wrap: bool, **settings: Any) -> None:
         """Check the settings and keep each as an attribute. One with no domain is a switch."""
+        precision = resolve_precision(precision, self.accelerator)
         check_backend(backend, precision, self.torch_device)
         self.backend, self.precision = backend, precision
         self._wrap(check_switch("wrap", wrap))

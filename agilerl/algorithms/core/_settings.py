@@ -85,8 +85,8 @@ def check_hp_config(
 
 def resolve_device(device: Any, accelerator: Any) -> Any:
     if accelerator is not None:
-        if accelerator.mixed_precision != "no":
-            warnings.warn("Agents train in float32, not in mixed precision.", stacklevel=2)
+        if (asked := accelerator.mixed_precision) not in ("no", "bf16"):
+            warnings.warn(f"Agents do not train in {asked}. Use bf16 instead.", stacklevel=2)
         device = accelerator.device
     try:
         parsed = torch.device(device)
@@ -97,6 +97,12 @@ def resolve_device(device: Any, accelerator: Any) -> Any:
             f"device is {str(device)!r}, but torch sees {torch.cuda.device_count()} CUDA devices."
         )
     return device
+
+
+def resolve_precision(precision: str, accelerator: Any) -> str:
+    """An accelerator's bf16 replaces the default."""
+    mixed = accelerator is not None and accelerator.mixed_precision == "bf16"
+    return "bf16" if mixed and precision == "float32" else precision
 
 
 def network_settings(net_config: Any, network: type) -> dict[str, Any]:
