@@ -6,7 +6,7 @@ from typing import Any
 from tensordict import tensorclass
 from torch.utils.data import IterableDataset
 
-from agilerl.components._tensordict import TensorDict, to_tensordict
+from agilerl.components._tensordict import to_tensordict
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
 from agilerl.spaces._observations import as_tensor
@@ -40,7 +40,7 @@ class Transition:
                 setattr(self, name, tensor if tensor.ndim else tensor[None])
 
 
-class ReplayDataset(IterableDataset[TensorDict]):
+class ReplayDataset(IterableDataset[dict[str, Any]]):
     """A replay buffer for a `DataLoader` with `batch_size=None`. Each pass gives one new batch."""
 
     def __init__(self, buffer: ReplayBuffer, batch_size: int = 256) -> None:
@@ -50,5 +50,5 @@ class ReplayDataset(IterableDataset[TensorDict]):
             raise SettingError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
         self.buffer, self.batch_size = buffer, int(batch_size)
 
-    def __iter__(self) -> Iterator[TensorDict]:
-        yield self.buffer.sample(self.batch_size)
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        yield self.buffer.sample(self.batch_size).to_dict()  # loaders fail on a TensorDict

@@ -1,6 +1,6 @@
 """A scheduler's decision as plain data, which can be made, tested and sent without networks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,10 +12,15 @@ class Child:
     parent: int  # a position in the present population
     index: int
 
-    def born_of(self, parents: Mapping[int, Any] | Sequence[Any]) -> Any:
-        agent = parents[self.parent].clone(self.index)
-        agent._parent = parents[self.parent].index
+    def clone(self, parent: Any) -> Any:
+        agent = parent.clone(self.index)
+        agent._parent = parent.index
         return agent
+
+    def succeed(self, parent: Any) -> Any:
+        """The child in the parent's own object, which nothing else may need."""
+        parent._parent, parent.index = parent.index, self.index
+        return parent
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Plan:
     children: tuple[Child, ...]  # the next population
 
     def apply(self, population: Sequence[Any]) -> list[Any]:
-        return [child.born_of(population) for child in self.children]
+        return [child.clone(population[child.parent]) for child in self.children]
 
     def plain(self) -> tuple[int, list[tuple[int, int]]]:
         return self.elite, [(child.parent, child.index) for child in self.children]

@@ -17,6 +17,7 @@ from agilerl import work
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE, check_hp_config
 from agilerl.errors import CheckpointError, SettingError
+from agilerl.hpo.mutation import Mutations
 from agilerl.ranks._streams import separate_streams, separated
 from agilerl.ranks._world import ALONE, World
 from agilerl.runs._folder import RunFolder
@@ -99,6 +100,7 @@ def run_generations(
         evo_steps = COUNT.check("evo_steps", evo_steps)
         max_steps = int(np.ceil(NON_NEGATIVE.check("max_steps", max_steps)))
         loop = _Loop(trainer, evo_steps, tournament, mutation, reporters, folder, keep_elite, world)
+        loop.members_seen |= callback is not None
         run = loop.begin(list(population))
         steps, stopped_by = _take_stock(run, max_steps, target)
         for reporter in reporters:
@@ -170,6 +172,8 @@ class _Loop:
         self._said: dict[str, None] = {}
         self._saves = self.world.from_main(lambda: self.folder is not None)
         self._selects = self.tournament is not None and self.mutation is not None
+        #: Whether the user's code gets to see the members, and so might keep one.
+        self.members_seen = type(self.mutation) is not Mutations
 
     def begin(self, founders: list[Any]) -> RunState:
         population, folder = self._spread(founders), self.folder
@@ -229,6 +233,7 @@ class _Loop:
         agents = population.for_training()
         groups = self.trainer.groups(agents)
         self._explain(groups)
+        self.members_seen |= any(group.reason for group in groups)
         self.trainer.begin_generation()
         with self.world.working():
             results = self._train(groups, steps_before)
@@ -291,7 +296,7 @@ class _Loop:
     ) -> None:
         population = run.population
         if self._selects:
-            population.select(self.tournament, self.keep_elite)
+            population.select(self.tournament, self.keep_elite, self.members_seen)
             population.mutate(self.mutation)
             record = replace(record, births=[Birth(*b) for b in population.each(accounts.birth)])
         elif self.keep_elite is not None:

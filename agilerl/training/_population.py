@@ -9,7 +9,7 @@ from agilerl.cohort._stackable import is_library_method
 from agilerl.hpo._placement import deal, place
 from agilerl.hpo._plan import Plan
 from agilerl.ranks._world import World
-from agilerl.training._templates import Templates, pack
+from agilerl.training._templates import Templates, pack, pack_quickly
 
 T = TypeVar("T")
 
@@ -67,7 +67,9 @@ class Population:
         if self.world.size == 1:
             clone = self.held[slot].clone()
             return lambda: clone
-        packed = self.world.from_rank(self.owners[slot], lambda: pack(self.held[slot].clone()))
+        packed = self.world.from_rank(
+            self.owners[slot], lambda: pack_quickly(self.held[slot].clone())
+        )
         return functools.cache(lambda: self._unpack(packed))
 
     def packed_on_main(self) -> list[Any]:
@@ -109,8 +111,14 @@ class Population:
         else:
             self.held = {s: self._unpack(p, self.held.get(s)) for s, p in arrived.items()}
 
-    def select(self, tournament: Any, keep_elite: Callable[[Any], object] | None) -> None:
-        """Replace the members with the next generation. Rank 0 gives the elite to `keep_elite`."""
+    def select(
+        self, tournament: Any, keep_elite: Callable[[Any], object] | None, seen: bool = True
+    ) -> None:
+        """Replace the members with the next generation. Rank 0 gives the elite to `keep_elite`.
+
+        Unless the user's code has `seen` them, and may still hold them, a parent is not cloned for
+        its last child but becomes it.
+        """
         if self.replicated or not is_library_method(tournament, "select"):
             parents = self.on_main()
             elite, children = tournament.select(parents) if self.world.is_main else (None, [])
@@ -127,10 +135,16 @@ class Population:
             self.show_main(plan.elite, keep_elite)
         parents = [child.parent for child in plan.children]
         owners = place(parents, self.owners, self.world.size)
-        self._founders = {}
+        seen, self._founders = seen or bool(self._founders), {}
         here = self._fetch(sorted(set(zip(parents, owners, strict=True))))
-        own = (slot for slot, owner in enumerate(owners) if owner == self.world.rank)
-        self.reset(owners, {slot: plan.children[slot].born_of(here) for slot in own})
+        own = {s: child for s, child in enumerate(plan.children) if owners[s] == self.world.rank}
+        heirs = {child.parent: child for child in own.values()}
+        children = {}
+        for slot, child in own.items():
+            parent = here[child.parent]
+            inherits = not seen and heirs[child.parent] is child and _is_only_ours(parent)
+            children[slot] = child.succeed(parent) if inherits else child.clone(parent)
+        self.reset(owners, children)
 
     def mutate(self, mutation: Any, **options: bool) -> None:
         if self.replicated or not is_library_method(mutation, "mutation"):
@@ -153,7 +167,8 @@ class Population:
 
     def _fetch(self, wanted: Sequence[tuple[int, int]]) -> dict[int, Any]:
         """This rank's members, and the others that it wants. `wanted` lists (slot, rank)."""
-        packed = functools.cache(lambda slot: pack(self.held[slot]))
+        packer = pack if self._founders else pack_quickly
+        packed = functools.cache(lambda slot: packer(self.held[slot]))
         slots: dict[int, tuple[int, ...]] = {}
         for slot, rank in wanted:
             if self.owners[slot] == self.world.rank and rank not in self.holders(self.world.rank):
@@ -171,3 +186,9 @@ class Population:
         agent = self._templates.unpack(packed, into)
         agent._replicas = None
         return agent
+
+
+def _is_only_ours(agent: Any) -> bool:
+    """Whether the agent has no code of the user's, which a clone would run."""
+    own_class = not type(agent).__module__.startswith("agilerl.")
+    return is_library_method(agent, "clone") and not (own_class or agent.registry.hooks)

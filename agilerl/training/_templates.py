@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from agilerl.algorithms.core._checkpoint import describe_agent, restore_agent
+from agilerl.training._frozen import freeze, thaw
 
 Packed = dict[str, Any]
 
 
 def pack(agent: Any) -> Packed:
     return describe_agent(agent) | {"kind": _kind(agent), "parent": agent._parent}
+
+
+def pack_quickly(agent: Any) -> Packed:
+    """For another rank that will make a new object of it, and not for a file."""
+    frozen = freeze(agent)
+    return pack(agent) if frozen is None else frozen | {"kind": _kind(agent)}
 
 
 class Templates:
@@ -25,6 +32,10 @@ class Templates:
     def unpack(self, packed: Packed, into: Any = None) -> Any:
         """The agent, in the object `into` if that is of its kind."""
         kind = packed.get("kind", "")
+        if "frozen" in packed:
+            agent = thaw(packed, self._by_class.get(kind.partition("/")[0], self._first))
+            agent.mutation_hook()
+            return agent
         if into is None or _kind(into) != kind:
             by_class = self._by_class.get(packed["class"].name.partition(":")[2], self._first)
             into = self._by_kind.get(kind, by_class).clone()

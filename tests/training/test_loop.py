@@ -90,6 +90,26 @@ def test_one_seed_gives_one_run(subject):
     assert_same(first[1], second[1])
 
 
+def test_selection_leaves_alone_the_parents_that_a_script_has_seen(subject):
+    def run(callback):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        env = make_vect_envs("CartPole-v1", 4, should_async_vector=False)
+        founders = subject.population(env, 4)
+        pop, _ = subject.train(env, founders, True, max_steps=256, evo_steps=64, callback=callback)
+        assert [agent.steps for agent in founders] == [[64, 64]] * 4
+        return pop
+
+    seen = []
+    cloned = run(lambda g: seen.extend((a, a.index, snapshot(a)) for a in g.population))
+    for agent, index, weights in seen:
+        assert agent.index == index
+        assert_same(agent, weights)
+    for agent, other in zip(run(None), cloned, strict=True):
+        assert (agent.index, agent._parent) == (other.index, other._parent)
+        assert_same(agent, other)
+
+
 def test_a_diverged_member_has_no_fitness_and_no_children(subject, env):
     pop = subject.population(env)
     next(pop[1].actor.parameters()).data.fill_(np.nan)
