@@ -16,7 +16,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--total-timesteps", type=number, metavar="N", help="a new total of steps per member"
     )
+    parser.add_argument(
+        "--env-workers", type=number, metavar="N", help="processes that step the environments"
+    )
     add_shared_flags(parser)
     arguments = parser.parse(argv)
-    result = resume(arguments.run_dir, arguments.total_timesteps, device=device(arguments))
+    result = resume(
+        arguments.run_dir,
+        arguments.total_timesteps,
+        device=device(arguments),
+        env_workers=arguments.env_workers,
+    )
     return print_result(result, as_json=arguments.json)

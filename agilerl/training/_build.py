@@ -64,7 +64,8 @@ def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: b
     """The first generation. When `resuming`, the loop replaces it with the saved one."""
     preset = find_preset(manifest.algorithm.name)
     cls, training = algorithm_class(preset), manifest.training
-    settings = typed(preset, manifest.algorithm.settings) | {"backend": training.backend}
+    settings = typed(preset, manifest.algorithm.settings)
+    settings |= {"backend": training.backend, "precision": training.precision}
     if "num_envs" in inspect.signature(cls).parameters:
         settings["num_envs"] = recipe.num_envs
     if training.checkpoint is not None and not resuming:

@@ -18,6 +18,7 @@ _SET_ELSEWHERE = {
     "num_envs": "environment.num_envs",
     "device": "training.device",
     "backend": "training.backend",
+    "precision": "training.precision",
 }
 _NOT_SETTINGS = {
     *("observation_space", "action_space", "index", "mut", "wrap"),

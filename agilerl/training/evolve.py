@@ -6,14 +6,13 @@ rank 0 has the folder.
 """
 
 import contextlib
-import dataclasses
 import os
 import re
 import secrets
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +67,13 @@ def evolve(
     evo_steps: int | None = None,
     target: float | None = None,
     num_envs: int | None = None,
+    env_workers: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[str | Factory] | None = None,
     net_config: Mapping[str, Any] | None = None,
     device: str | None = None,
     backend: str | None = None,
+    precision: str | None = None,
     checkpoint: _Path | None = None,
     track: bool | None = None,
     run_dir: _Path | None = None,
@@ -93,12 +94,14 @@ def evolve(
         evo_steps: Steps per member in a generation.
         target: Stop as soon as a member reaches this fitness.
         num_envs: Environments per member.
+        env_workers: Processes that step them, or 0 for this one. By default, a trial decides.
         env_kwargs: Keyword arguments for the environment.
         wrappers: Callables from an environment to an environment, or names; innermost first.
         net_config: Network settings, as the algorithm's constructor takes them.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. Under a launcher,
             "cuda" is each rank's own.
-        backend: "auto", "fused", "eager" or "modules".
+        backend: "auto", "fused", "eager", "graphs" or "modules".
+        precision: "float32", "tf32" or "bf16".
         checkpoint: A saved agent, or a run folder's best, from which every member starts.
         track: Whether to mirror the run to Weights & Biases.
         run_dir: A new or empty folder for the run. By default, a new one under `runs/`.
@@ -115,8 +118,10 @@ def evolve(
         "training.target_score": target,
         "training.device": None if device is None else str(device),
         "training.backend": backend,
+        "training.precision": precision,
         "training.checkpoint": checkpoint,
         "environment.num_envs": num_envs,
+        "environment.workers": env_workers,
         "network": net_config,
         "tracking.wandb": track,
     }
@@ -150,6 +155,7 @@ def resume(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[str | Factory] | None = None,
     device: str | None = None,
+    env_workers: int | None = None,
     callback: Callable[[Any], object] | None = None,
     verbose: bool = True,
 ) -> Result:
@@ -161,7 +167,7 @@ def resume(
         env, env_kwargs, wrappers: As for `evolve`. Needed only where the run began with objects
             that a manifest cannot name, such as a lambda.
         device: Where to continue, if not where the run began.
-        callback, verbose: As for `evolve`.
+        env_workers, callback, verbose: As for `evolve`.
     """
     _check_callback(callback)
     world = join()
@@ -172,6 +178,8 @@ def resume(
             stack.enter_context(folder.restored_if_refused())
         manifest = Manifest.parse(world.from_main(lambda: _saved_manifest(folder, steps)))
         recipe = make_recipe(manifest.environment, Given(env, env_kwargs, wrappers))
+        if env_workers is not None:
+            recipe = replace(recipe, workers=env_workers)
         if device is not None:
             manifest = _changed(manifest, "training", device=str(device))
         if folder is not None:
@@ -221,6 +229,7 @@ def _run(
     from agilerl.training import _build
     from agilerl.training._loop import run_generations
 
+    recipe = replace(recipe, watched=callback is not None)
     training = manifest.training
     seed = training.seed or 0
     path, resuming = world.from_main(lambda: (str(folder.path), folder.state_path.exists()))
@@ -261,7 +270,7 @@ def _run(
     if training.save_model and world.is_main:
         for slot, agent in enumerate(outcome.population):
             agent.save_checkpoint(folder.path / "population" / f"member_{slot}.pt")
-    history = world.from_main(lambda: list(map(dataclasses.asdict, folder.records())))
+    history = world.from_main(lambda: list(map(asdict, folder.records())))
     return Result(
         best=outcome.best,
         best_fitness=outcome.best_fitness,

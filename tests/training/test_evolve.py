@@ -300,3 +300,14 @@ def test_the_lunar_lander_manifest_runs_on_box2d_and_resumes_exactly(tmp_path):
     )
     resumed = agilerl.resume(tmp_path / "broken", verbose=False)
     assert resumed.history[-1].members == whole.history[-1].members
+
+
+def test_precision_and_env_workers_reach_the_run():
+    small = {"population": 2, "evo_steps": 32, "num_envs": 2, "learn_step": 32, "verbose": False}
+    result = agilerl.evolve("ppo", "CartPole-v1", steps=32, precision="bf16", **small)
+    assert {agent.precision for agent in result.population} == {"bf16"}
+    # The native CartPole takes no workers, so its refusal shows that the setting arrived.
+    with pytest.raises(SettingError, match="env_workers must be 0"):
+        agilerl.evolve("ppo", "CartPole-v1", steps=32, env_workers=1, **small)
+    with pytest.raises(SettingError, match="env_workers must be 0"):
+        agilerl.resume(result.run_dir, 64, env_workers=1, verbose=False)
