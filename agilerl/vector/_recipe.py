@@ -28,11 +28,10 @@ class Recipe:
         check_workers(self.workers)
 
     def make(self, with_checks: bool = True) -> gym.Env:
-        """Gymnasium's checks of a registered id only warn, so one copy with them is enough."""
+        """Gymnasium's checks around a registered id change no result, so one copy needs them."""
         source = self.source
         if isinstance(source, str):
-            options = {} if with_checks else {"disable_env_checker": True}
-            env = _make_registered(source, {**self.kwargs, **options})
+            env = (_make_registered if with_checks else _make_unchecked)(source, self.kwargs)
         else:
             env = source(**self.kwargs)
         for wrapper in self.wrappers:
@@ -89,6 +88,13 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         if "keyword argument" not in str(error):
             raise
         raise SettingError(f"The environment {name!r} cannot be made. {error}") from error
+
+
+def _make_unchecked(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
+    env = _make_registered(name, {**kwargs, "disable_env_checker": True})
+    if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
+        env.env = env.env.env
+    return env
 
 
 class _Remembers:
