@@ -77,9 +77,6 @@ def _detach(forked: bool) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     multiprocessing.current_process().daemon = False  # an environment may start processes
-    if hasattr(os, "SCHED_BATCH"):  # so that waking one worker does not delay waking the next
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     parent = multiprocessing.parent_process()
     assert parent is not None
 
