@@ -153,3 +153,13 @@ def test_a_mutation_range_takes_a_setting_s_alias():
 )
 def test_only_a_misspelling_gets_a_suggestion(typed, meant):
     assert nearest_name(typed, ["ppo", "lr", "batch_size", "evo_steps"]) == meant
+
+
+def test_precision_graphs_and_workers_are_keys():
+    keys = {"training.precision": "bf16", "training.backend": "graphs", "environment.workers": 0}
+    named = {"environment.name": "Acrobot-v1"}
+    manifest = resolve(request("ppo", named | keys))
+    assert (manifest.training.precision, manifest.training.backend) == ("bf16", "graphs")
+    assert manifest.environment.workers == 0
+    with pytest.raises(SettingError, match=r"training\.precision.*bf16, float32, tf32"):
+        resolve(request("ppo", named | {"training.precision": "half"}))
