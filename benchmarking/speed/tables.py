@@ -46,12 +46,9 @@ def split(measured: Measured) -> str:
 
     header = ["Workload", *map(str.capitalize, PHASES), "Other"]
     header += ["Floor: environment + arithmetic", "Time over floor"]
-    rates = [m["matmul_rate"] / 1e9 for sides in measured.values() for m in sides.floor]
-    return (
-        markdown_table(header, (row(case, sides) for case, sides in measured.items()))
-        + f"\n\nOne core multiplied float32 matrices at {min(rates):.1f} to {max(rates):.1f} "
-        "billion multiply-adds a second."
-    )
+    rate = mean(m["matmul_rate"] for sides in measured.values() for m in sides.floor) / 1e9
+    table = markdown_table(header, (row(case, sides) for case, sides in measured.items()))
+    return f"{table}\n\nOne core's float32 rate is about {rate:.0f} billion multiply-adds a second."
 
 
 def libraries(measured: Measured) -> str:
@@ -80,7 +77,7 @@ def members(measured: Measured) -> str:
     def cells(side: Measurement) -> list[str]:
         return [
             f"{side['members']} members",
-            f"{side['multiply_adds'] / 1e9:,.0f}",
+            f"{side['multiply_adds'] / 1e9:,.1f}",
             _seconds([side]),
             f"{side['peak_megabytes']:,.0f}",
             f"{above_imports(side):,.0f}",
