@@ -34,6 +34,14 @@ class Schedule:
         counts = np.array([own + [0] * (updates - len(own)) for own in batches], np.int64)
         return cls(np.concatenate(orders), counts)
 
+    def check(self, members: int, rows: int) -> None:
+        """For a back end that would read past the data's end without noticing."""
+        arrays = self.index, self.counts
+        plain = all(array.dtype == np.int64 and array.flags.c_contiguous for array in arrays)
+        fits = len(self.counts) == members and self.counts.sum() == len(self.index)
+        if not (plain and fits and 0 <= self.index.min() <= self.index.max() < rows):
+            raise IndexError(f"The schedule does not fit {members} members and {rows} rows.")
+
     def padded(self, device: torch.device) -> Iterator[tuple[list[int], torch.Tensor]]:
         """Each update's counts, and its rows as [member, row]."""
         counts, widths = self.counts, self.counts.max(0)

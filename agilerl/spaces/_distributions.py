@@ -38,8 +38,8 @@ class Categorical:
 
     def sample(self) -> Tensor:
         # The Gumbel-max trick, which unlike `multinomial` tolerates a diverged member's NaNs.
-        uniform = torch.rand_like(self._log_probs).clamp_(min=1e-20)
-        return (self._log_probs.detach() - uniform.log_().neg_().log_()).max(0).indices
+        uniform = torch.rand_like(self._log_probs).clamp(min=1e-20)
+        return (self._log_probs.detach() - uniform.log().neg().log()).max(0).indices
 
     def mode(self) -> Tensor:
         return self._log_probs.max(0).indices

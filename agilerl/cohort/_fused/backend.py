@@ -1,120 +1,172 @@
-"""Runs a cohort's dense layers and its Adam step in compiled kernels, under torch's autograd."""
+"""Runs a function as one tape, or else its dense layers and its Adam step under autograd."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from agilerl.cohort._arena import Arena
-from agilerl.cohort._backend import Rows
-from agilerl.cohort._fused import kernels
-from agilerl.cohort._fused.simd import LANES
-from agilerl.cohort._graph import ACTIVATIONS, Graph
+from agilerl.cohort._backend import Function, Rows
+from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._fused.assemble import Tape
+from agilerl.cohort._fused.layout import Op
+from agilerl.cohort._fused.program import Networks, Program
+from agilerl.cohort._fused.trace import Buffer, Call, Setting, Step, Trace, trace
+from agilerl.cohort._graph import Graph, read_graph
+from agilerl.cohort._member import Member
+from agilerl.cohort._schedule import Schedule
 from agilerl.cohort._stacked import StackedBackend
+from agilerl.spaces._observations import map_tree
 
-_NO_GRADIENT = np.empty((0, 0, 0), np.float32)
-
-
-def _room(*shape: int) -> np.ndarray:
-    """Uninitialised floats. Torch aligns them to cache lines, and NumPy would not."""
-    return torch.empty(shape, dtype=torch.float32).numpy()
+_log = logging.getLogger("agilerl")
 
 
-class _Program:
-    """Each member's graph as a table of offsets, with the memory that the kernels work in."""
+class FusedBackend(StackedBackend):
+    name = "fused"
 
-    def __init__(self, arena: Arena, graphs: Sequence[Graph]) -> None:
-        self.values, self.grads = arena.values.numpy(), arena.grads.numpy()
-        self.depths = np.array([len(graph.layers) for graph in graphs], np.int64)
-        self.table = np.full((len(graphs), self.depths.max(), kernels.COLUMN + 1), -1, np.int64)
-        ends = np.cumsum(graphs[0].output_widths).tolist()
-        self.columns = [slice(a, b) for a, b in zip([0, *ends], ends, strict=False)]
-        # The slack lets `transpose` read a whole block at the end of a tile.
-        self.size = LANES * LANES + max(self._tabulate(arena, m, g) for m, g in enumerate(graphs))
-        widest = int(self.table[:, :, kernels.OUTPUTS].max())
-        self.tile = _room(1, 1, self.size)
-        self.slopes = _room(kernels.CHUNK // LANES, self.size)
-        self.scratch = _room(kernels.CHUNK * LANES + widest * (kernels.PITCH + 3 * LANES))
-        self.spare = _room(0)  # the last backward pass's tiles, for the next forward pass
+    def __init__(self, members: Sequence[Member]) -> None:
+        super().__init__(members)
+        self._networks: dict[tuple[str, ...], Networks] = {}
+        self._traced: dict[Hashable, Program | None] = {}
+        self._steps: dict[tuple[str, bool], Program] = {}
 
-    def _tabulate(self, arena: Arena, member: int, graph: Graph) -> int:
-        """Fill in one member's table, and return the size of its tile."""
-        table, free = self.table[member], graph.layers[0].inputs * LANES
-        for row, layer in zip(table, graph.layers, strict=False):
-            row[: kernels.WEIGHT] = (
-                layer.inputs,
-                layer.outputs,
-                list(ACTIVATIONS).index(layer.activation),
-            )
-            row[kernels.WEIGHT : kernels.SOURCE] = [
-                -1 if tensor is None else arena.offset(member, tensor) for tensor in layer.tensors
-            ]
-            row[kernels.SOURCE] = table[layer.source, kernels.RESULT] if layer.source >= 0 else 0
-            row[kernels.RESULT], row[kernels.NORMED] = free, free + layer.outputs * LANES
-            free += (2 * layer.outputs + 1) * LANES
-        table[graph.outputs, kernels.COLUMN] = [columns.start for columns in self.columns]
-        return free
+    # Whole functions.
 
-    def run(self, x: Tensor, rows: np.ndarray, tiles: np.ndarray) -> tuple[Tensor, ...]:
-        members, batch, _ = x.shape
-        out = np.zeros((members, self.columns[-1].stop, batch + -batch % LANES), np.float32)
-        inputs = np.ascontiguousarray(x.detach().numpy(), np.float32)
-        kernels.forward(self.table, self.depths, rows, self.values, inputs, tiles, out)
-        return tuple(torch.from_numpy(out[:, c, :batch].swapaxes(1, 2)) for c in self.columns)
+    def call(
+        self, cohort: Cohort, function: Function, inputs: tuple[Any, ...], numbers: dict[str, float]
+    ) -> tuple[Tensor, ...]:
+        rows = cohort.rows
+        program, leaves = self._find(cohort, function, inputs, numbers, (len(cohort), rows.most))
+        if program is None:
+            return super().call(cohort, function, inputs, numbers)
+        results = program.run(leaves, _settings(cohort, program, numbers), rows.array)
+        for optimizer in program.tape.stepped:
+            cohort.count_steps(optimizer, rows.array)
+        return results
+
+    def repeat(
+        self, cohort: Cohort, function: Function, data: Any, schedule: Schedule
+    ) -> tuple[Tensor, ...]:
+        program, leaves = self._find(cohort, function, (data,), {}, None)
+        if program is None:
+            return super().repeat(cohort, function, data, schedule)
+        schedule.check(len(cohort), min(map(len, leaves)))
+        settings = _settings(cohort, program, {})
+        results = program.run(leaves, settings, schedule.counts, schedule.index)
+        for optimizer in program.tape.stepped:
+            cohort.count_steps(optimizer, schedule.counts)
+        return results
+
+    def _find(
+        self,
+        cohort: Cohort,
+        function: Function,
+        inputs: tuple[Any, ...],
+        numbers: dict[str, float],
+        rows: tuple[int, int] | None,
+    ) -> tuple[Program | None, list[Tensor]]:
+        """The function's program for inputs like these, if it has one, and the inputs' tensors."""
+        leaves, leading = list[Tensor](), 1 if rows is None else 2
+
+        def describe(leaf: Tensor | None) -> Hashable:
+            if leaf is None:
+                return None
+            leaves.append(leaf)
+            return leaf.shape[leading:], leaf.dtype
+
+        form, switches = (
+            _frozen(map_tree(describe, inputs)),
+            None if cohort.lead._why_alone() else cohort.lead._switches(),
+        )
+        if switches is None or not all(
+            leaf.is_cpu and not leaf.requires_grad and (rows is None or leaf.shape[:2] == rows)
+            for leaf in leaves
+        ):
+            return None, leaves
+        key = getattr(function, "__func__", function), form, switches, *numbers
+        if (key := (*key, torch.is_grad_enabled())) not in self._traced:
+            try:
+                graphs = lambda names: self._tables(names).graphs  # noqa: E731
+                traced = trace(cohort, graphs, function, inputs, list(numbers), leading)
+                self._traced[key] = self._link(traced)
+            except Exception as error:  # if the function is at fault, torch will say so
+                _log.debug("%s runs in torch, because %s.", function.__qualname__, str(error))
+                self._traced[key] = None
+        return self._traced[key], leaves
+
+    def _tables(self, networks: tuple[str, ...]) -> Networks:
+        if networks not in self._networks:
+            graphs = [read_graph([getattr(m, name) for name in networks]) for m in self.members]
+            self._networks[networks] = Networks(self.arena, graphs)
+        return self._networks[networks]
+
+    def _link(self, traced: Trace) -> Program:
+        return Program(Tape(traced), self.arena, self.members, self._tables)
+
+    # Under autograd.
+
+    def _program(self, graphs: Sequence[Graph]) -> "_Layers":
+        return _Layers(self, Networks(self.arena, graphs))
+
+    def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        if (key := (optimizer, max_norm is None)) not in self._steps:
+            clip = None if max_norm is None else Setting("constant", "max_norm")
+            self._steps[key] = self._link(Trace(changes=[Step(optimizer, [], None, clip)]))
+        settings = [lr] if max_norm is None else [lr, max_norm.float().expand_as(lr).contiguous()]
+        self._steps[key].run([], settings, rows.array)
+
+
+def _settings(cohort: Cohort, program: Program, numbers: dict[str, float]) -> list[Tensor]:
+    return [
+        cohort.constant(name, numbers[name])
+        if source == "constant"
+        else getattr(cohort, source)(name)
+        for source, name in program.tape.settings
+    ]
+
+
+def _frozen(tree: Any) -> Hashable:
+    if isinstance(tree, dict):
+        return tuple((key, _frozen(part)) for key, part in tree.items())
+    return tuple(map(_frozen, tree)) if type(tree) is tuple else tree
+
+
+class _Layers:
+    """The dense layers of one call. The way back runs them again, so nothing is kept but x."""
+
+    def __init__(self, backend: FusedBackend, networks: Networks) -> None:
+        self._arena, self._members, self._networks = backend.arena, backend.members, networks
+        self._widths = networks.graphs[0].output_widths
+        self._features = max(graph.layers[0].inputs for graph in networks.graphs)
+        self.forward, self.backward = self._build(False), self._build(True)
+
+    def _build(self, backward: bool) -> Program:
+        traced, call = Trace(), Call((), sum(self._widths))
+        x, y = (Buffer("input", (n,), torch.float32) for n in (self._features, call.outputs))
+        results, like = traced.forward(call, traced.load(x), backward), y
+        if backward:
+            live = traced.graph.node(Op.LIVE, per_row=True)
+            operands = [*results[0].operands, *(slope * live for slope in traced.load(y))]
+            node = traced.graph.node(Op.BACKWARD, operands, self._features)
+            results, like = traced.graph.parts(node, self._features), x
+        traced.give(like._replace(role="rows"), results)
+        return Program(Tape(traced), self._arena, self._members, lambda _: self._networks)
 
     def __call__(self, x: Tensor, rows: Rows, anchor: Tensor) -> tuple[Tensor, ...]:
-        if torch.is_grad_enabled():
-            return _Differentiable.apply(self, rows.array, x, anchor)
-        return self.run(x, rows.array, self.tile)
+        return _Differentiable.apply(self, rows, x.float(), anchor).split(self._widths, dim=2)
 
 
 class _Differentiable(torch.autograd.Function):
     """The weights' gradients go straight into the arena, and only the input's back to autograd."""
 
     @staticmethod
-    def forward(ctx: Any, program: _Program, rows: np.ndarray, x: Tensor, _: Tensor) -> Any:
-        shape = (x.shape[0], -(-x.shape[1] // LANES), program.size)
-        needed = shape[0] * shape[1] * shape[2]
-        room = program.spare if program.spare.size >= needed else _room(needed)
-        program.spare = room[:0]
-        tiles = room[:needed].reshape(shape)
-        ctx.saved = program, rows, room, tiles, x.shape
-        return program.run(x, rows, tiles)
+    def forward(ctx: Any, layers: _Layers, rows: Rows, x: Tensor, anchor: Tensor) -> Tensor:
+        ctx.layers, ctx.rows = layers, rows
+        ctx.save_for_backward(x)
+        return layers.forward.run([x], [], rows.array)[0]
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> Any:
-        (program, rows, room, tiles, shape), ctx.saved = ctx.saved, None
-        dout = np.empty((shape[0], program.columns[-1].stop, shape[1]), np.float32)
-        for columns, slope in zip(program.columns, slopes, strict=True):
-            dout[:, columns] = slope.numpy().swapaxes(1, 2)
-        dx = np.zeros(shape, np.float32) if ctx.needs_input_grad[2] else _NO_GRADIENT
-        kernels.backward(
-            *(program.table, program.depths, rows, program.values, program.grads),
-            *(tiles, dout, dx, program.slopes, program.scratch),
-        )
-        program.spare = room
-        return None, None, torch.from_numpy(dx) if dx.size else None, None
-
-
-class FusedBackend(StackedBackend):
-    name = "fused"
-
-    def _program(self, graphs: Sequence[Graph]) -> _Program:
-        return _Program(self.arena, graphs)
-
-    def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
-        moments = self.arena.moments[optimizer]
-        kernels.adam(
-            rows.array,
-            self.arena.values.numpy(),
-            self.arena.grads.numpy(),
-            moments.columns.start,
-            moments.means.numpy(),
-            moments.squares.numpy(),
-            moments.steps.numpy(),
-            lr.numpy(),
-            np.full(len(lr), np.inf, np.float32) if max_norm is None else max_norm.numpy(),
-            np.array([*moments.betas, moments.eps]),
-        )
+        (dx,) = ctx.layers.backward.run([*ctx.saved_tensors, *slopes], [], ctx.rows.array)
+        return None, None, dx, None

@@ -1,0 +1,197 @@
+"""A tape joined to a cohort's weights, with the tables and the memory that the kernel needs."""
+
+import ctypes
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agilerl.cohort._arena import Arena
+from agilerl.cohort._fused import machine
+from agilerl.cohort._fused.assemble import Tape
+from agilerl.cohort._fused.layout import BUFFER, JOB, LANES, LAYER, NETWORK, NONE, SPAN, TILES
+from agilerl.cohort._graph import ACTIVATIONS, Graph
+from agilerl.cohort._member import Member
+
+#: The multiply-adds, about 0.1 ms, that make another thread worth waking.
+_WORK_FOR_A_THREAD = 3_000_000
+_Job: Any = type(
+    "Job", (ctypes.Structure,), {"_fields_": [(n, ctypes.c_int64) for n in JOB.names or ()]}
+)
+
+
+def _pitch(size: int) -> int:
+    """An odd number of cache lines, so that tiles do not compete for the same cache sets."""
+    return (size // LANES | 1) * LANES
+
+
+class Networks:
+    """Every member's layers for one call, as tables of offsets."""
+
+    def __init__(self, arena: Arena, graphs: Sequence[Graph]) -> None:
+        self.graphs = graphs
+        tables, sizes, slope_sizes = zip(
+            *(self._tabulate(arena, m, graph) for m, graph in enumerate(graphs)), strict=True
+        )
+        self.layers = np.array([layer for table in tables for layer in table], LAYER)
+        self.depths = np.array([len(table) for table in tables])
+        self.pitches = np.array([_pitch(size) for size in sizes])
+        self.slope_pitches = np.array([_pitch(size) for size in slope_sizes])
+        self.costs = np.array([sum(d.weight.numel() for d in graph.layers) for graph in graphs])
+
+    @staticmethod
+    def _tabulate(arena: Arena, member: int, graph: Graph) -> tuple[list[Any], int, int]:
+        """One member's layers, and the sizes of its tiles of activations and of gradients."""
+        free = free_slope = graph.layers[0].inputs * LANES
+        places, table = {-1: (0, 0)}, []
+        firsts = np.cumsum([0, *graph.output_widths]) * LANES
+        columns = dict(zip(graph.outputs, firsts, strict=False))
+        for i, layer in enumerate(graph.layers):
+            size, places[i] = layer.outputs * LANES, (free, free_slope)
+            source, source_slope = places[layer.source]
+            table.append(
+                (
+                    *(layer.inputs, layer.outputs, list(ACTIVATIONS).index(layer.activation)),
+                    *(NONE if t is None else arena.offset(member, t) for t in layer.tensors),
+                    *(source, free, free + size, source_slope, free_slope, columns.get(i, NONE)),
+                    any(later.source == layer.source for later in graph.layers[i + 1 :]),
+                )
+            )
+            free, free_slope = free + 2 * size + LANES, free_slope + size
+        return table, free, free_slope
+
+
+class Program:
+    def __init__(
+        self,
+        tape: Tape,
+        arena: Arena,
+        members: Sequence[Member],
+        networks: Callable[[tuple[str, ...]], Networks],
+    ) -> None:
+        self.tape, self._arena, self._members = tape, arena, len(members)
+        calls = [networks(node.data.networks) for node in tape.calls]
+        self._job = job = _Job(members=len(members), length=len(tape.code))
+        job.values, job.grads = arena.values.data_ptr(), arena.grads.data_ptr()
+        job.columns, job.sum_count = arena.values.stride(0), len(tape.sums)
+        self._costs = sum(
+            (call.costs * (3 if i in tape.kept else 1) for i, call in enumerate(calls)),
+            start=np.ones(len(members), np.int64),
+        )
+        self._mean_cost = float(self._costs.mean())
+        buffers = [(0, b.kind, math.prod(b.shape), b.role == "input") for b in tape.buffers]
+        parameters = [
+            [
+                arena.offset(m, getattr(getattr(each, network), name))
+                for m, each in enumerate(members)
+            ]
+            for network, name in tape.parameters
+        ]
+        self._tables = {
+            "code": tape.code,
+            "buffers": np.array(buffers, BUFFER),
+            "spans": np.array([self._span(*key) for key in tape.spans], SPAN),
+            "settings": np.zeros(len(tape.settings), np.int64),
+            "networks": self._plan_room(calls),
+            "parameters": np.array(parameters, np.int64),
+            "order": np.arange(len(members), dtype=np.int64),
+            "firsts": np.zeros(len(members), np.int64),
+        }
+        for name, table in self._tables.items():
+            setattr(job, name, table.ctypes.data)
+        self._calls, self._addresses = calls, self._tables["buffers"]["address"]
+        self._rooms: list[Tensor] = []
+
+    def _span(self, kind: str, name: str) -> tuple[Any, ...]:
+        if kind == "network":
+            columns = self._arena.spans[name]
+            return columns.start, columns.stop - columns.start, *[0] * 7
+        own = self._arena.moments[name]
+        state = [tensor.data_ptr() for tensor in (own.means, own.squares, own.steps)]
+        return (
+            own.columns.start,
+            own.means.shape[1],
+            *state,
+            own.steps.shape[1],
+            *own.betas,
+            own.eps,
+        )
+
+    def _plan_room(self, calls: list[Networks]) -> np.ndarray:
+        """Lay out a thread's memory, and return the table of networks that points into it."""
+        job, table = self._job, np.zeros((len(calls), self._members), NETWORK)
+        job.pitch = _pitch(self.tape.size)
+        free, slopes, widest = TILES * job.pitch, 0, 0
+        for i, (call, row) in enumerate(zip(calls, table, strict=True)):
+            row["layers"] = call.layers.ctypes.data + LAYER.itemsize * (
+                call.depths.cumsum() - call.depths
+            )
+            row["depth"], row["offset"] = call.depths, free
+            if i in self.tape.kept:
+                row["pitch"], row["slope_pitch"] = call.pitches, call.slope_pitches
+                slopes = max(slopes, TILES * call.slope_pitches.max())
+                widest = max(widest, call.layers["outputs"].max())
+            free += (TILES if i in self.tape.kept else 1) * call.pitches.max()
+        # The scratch comes after the tiles, since a transpose reads a whole block past their end.
+        job.slopes, job.scratch = free, free + slopes
+        job.sums = job.scratch + (TILES * LANES + 3 * widest) * LANES
+        return table
+
+    def run(
+        self,
+        inputs: Sequence[Tensor],
+        settings: Sequence[Tensor],
+        counts: np.ndarray,
+        index: np.ndarray | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Run on inputs [member, row, ...] with `counts` [member], or by a schedule on [row, ...].
+
+        The kernel trusts that the inputs have these rows, and the shapes that were traced.
+        """
+        job, firsts = self._job, self._tables["firsts"]
+        if index is None:
+            most = max(counts.tolist())
+            shape, job.updates, job.index = (self._members, most), 1, 0
+            np.multiply(np.arange(self._members), most, out=firsts)
+            work = self._mean_cost * self._members * most
+        else:
+            rows = counts.sum(1)
+            shape, job.updates, job.index = index.shape, counts.shape[1], index.ctypes.data
+            firsts[:] = rows.cumsum() - rows
+            self._tables["order"][:] = np.argsort(-rows * self._costs)  # the longest first
+            work = rows @ self._costs
+        given, memory, results = iter(inputs), [], []
+        for role, row, dtype, draw in self.tape.buffers:
+            if role == "input":
+                memory.append(next(given).contiguous())
+            elif draw is not None:
+                memory.append(draw(shape + row, dtype=dtype, device="cpu"))
+            else:
+                size = counts.shape if role == "mean" else shape + row
+                results.append(torch.zeros(size, dtype=dtype, device="cpu"))
+                memory.append(results[-1])
+        self._addresses[:] = [tensor.data_ptr() for tensor in memory]
+        self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
+        job.counts, job.taken, job.faulted = counts.ctypes.data, 0, 0
+        machine.run(ctypes.addressof(job), self._rooms_for(work))
+        if job.faulted:
+            raise IndexError("An index in the batch, such as an action, is out of range.")
+        return tuple(results)
+
+    def _rooms_for(self, work: float) -> list[int]:
+        """The address of a room for each thread that this much work deserves."""
+        threads = max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
+        if threads > 1:
+            threads = min(threads, torch.get_num_threads(), _cores())
+        while len(self._rooms) < threads:
+            size = self._job.sums + self._job.sum_count
+            self._rooms.append(torch.empty(size, dtype=torch.float32, device="cpu"))
+        return [room.data_ptr() for room in self._rooms[:threads]]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
