@@ -1,7 +1,7 @@
 """The interface between a cohort and whatever runs its networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -81,6 +81,17 @@ class Backend(ABC):
             batch = map_tree(lambda rows: rows.to(cohort.device), take_rows(data, index))
             results.append(self.call(cohort, function, (batch,), {}))
         return tuple(torch.stack(each, 1).where(taken, 0) for each in zip(*results, strict=True))
+
+
+def form(tree: Any, skipped_axes: int = 0, leaves: list[Tensor] | None = None) -> Hashable:
+    """The structure, shapes and types of a call's inputs. Its tensors are added to `leaves`."""
+    if isinstance(tree, Tensor):
+        if leaves is not None:
+            leaves.append(tree)
+        return tree.shape[skipped_axes:], tree.dtype
+    if isinstance(tree, tuple):
+        return tuple([form(part, skipped_axes, leaves) for part in tree])
+    return tree and tuple([(key, form(part, skipped_axes, leaves)) for key, part in tree.items()])
 
 
 @contextmanager

@@ -4,13 +4,13 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agilerl.cohort._backend import Function, Rows
+from agilerl.cohort._backend import Function, Rows, form
 from agilerl.cohort._cuda import Recorder
 from agilerl.cohort._eager import EagerBackend
 from agilerl.cohort._graph import read_graph
@@ -27,16 +27,6 @@ WARM_UPS = 2
 MOST_RECORDINGS = 64
 #: Devices on which a capture has failed. Each failure can leak memory, so one is the last.
 _given_up: set[torch.device] = set()
-
-
-class _Recordable(Member, Protocol):
-    _codec: object  # encodes observations, with tensors of its own
-
-    def _switches(self) -> Hashable:
-        """Whatever the Python of its acting and its updates depends on, apart from shapes."""
-
-    def _why_alone(self) -> str | None:
-        """Which code of a user's own takes part in its acting or its updates."""
 
 
 class _FixedRows(Rows):
@@ -138,7 +128,7 @@ class GraphsBackend(EagerBackend):
     def _batch_sizes(self) -> list[int]:
         return [1] * len(self.members)  # a graph serves any batch sizes, so its buckets must too
 
-    def _can_record(self, lead: _Recordable, inputs: tuple[Any, ...]) -> bool:
+    def _can_record(self, lead: Member, inputs: tuple[Any, ...]) -> bool:
         """A replay would skip a user's Python, a reduction over ranks and a script's autograd."""
         device, learning = self.arena.device, torch.is_grad_enabled()
         return not (
@@ -158,7 +148,7 @@ class GraphsBackend(EagerBackend):
         exact = len(cohort) == 1 or (learning and bool(self._front_parts))
         counts = rows.counts if exact else (rows.most,) * len(cohort)
         modes = learning and tuple(part.training for part in self._front_parts)
-        key = function, _form(inputs), tuple(numbers), counts, modes, cohort.lead._switches()
+        key = function, form(inputs), tuple(numbers), counts, modes, cohort.lead._switches()
         if key in self._recordings:
             self._recordings.move_to_end(key)
         else:
@@ -206,11 +196,3 @@ def _needs_gradient(tree: Any) -> bool:
     if isinstance(tree, (tuple, Mapping)):
         return any(map(_needs_gradient, tree if isinstance(tree, tuple) else tree.values()))
     return tree is not None and tree.requires_grad
-
-
-def _form(tree: Any) -> Hashable:
-    if isinstance(tree, Tensor):
-        return tree.shape, tree.dtype
-    if isinstance(tree, Mapping):
-        return tuple((key, _form(part)) for key, part in tree.items())
-    return None if tree is None else tuple(map(_form, tree))

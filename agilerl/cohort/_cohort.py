@@ -111,7 +111,7 @@ class Cohort(Generic[M]):
     def forward(self, x: Any, *networks: str) -> tuple[Tensor, ...]:
         """Each named network's outputs [member, row, output]. A shared encoder runs once."""
         if networks not in self._trees:
-            self._trees[networks] = _by_encoder(self.lead, networks)
+            self._trees[networks] = by_encoder(self.lead, networks)
         outputs: dict[str, Tensor] = {}
         for tree in self._trees[networks]:
             outputs.update(zip(tree, self.backend.forward(tree, x, self.rows), strict=True))
@@ -161,13 +161,13 @@ def layout(member: Member) -> Hashable:
         member.torch_device,
         member.precision,
         member._replicas is None,
-        tuple(_by_encoder(member, tuple(networks))),
+        tuple(by_encoder(member, tuple(networks))),
         tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs),
         tuple((name, tuple(group["betas"]), group["eps"]) for name, group in groups.items()),
     )
 
 
-def _by_encoder(member: Member, networks: tuple[str, ...]) -> list[tuple[str, ...]]:
+def by_encoder(member: Member, networks: tuple[str, ...]) -> list[tuple[str, ...]]:
     trees: dict[int, list[str]] = {}
     for name in networks:
         trees.setdefault(id(encoder_of(getattr(member, name))), []).append(name)
@@ -176,7 +176,7 @@ def _by_encoder(member: Member, networks: tuple[str, ...]) -> list[tuple[str, ..
 
 def _backend_class(name: str) -> Any:
     if name == "fused":
-        from agilerl.cohort._fused.backend import FusedBackend  # imports numba
+        from agilerl.cohort._fused.backend import FusedBackend  # imports LLVM
 
         return FusedBackend
     return {"eager": EagerBackend, "graphs": GraphsBackend, "modules": ModulesBackend}[name]

@@ -1,7 +1,7 @@
 """What a cohort needs from an agent, and the optimizer that an agent carries."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Protocol
 
 import torch
@@ -31,6 +31,12 @@ class Member(Protocol):
 
     def _targets(self) -> dict[str, str]:
         """The name of each target network, and of the network that it follows."""
+
+    def _switches(self) -> Hashable:
+        """Whatever the Python of its acting and its updates depends on, apart from shapes."""
+
+    def _why_alone(self) -> str | None:
+        """Which code of a user's own takes part in its acting or its updates."""
 
 
 class Adam(torch.optim.Adam):

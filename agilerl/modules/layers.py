@@ -47,4 +47,4 @@ class Blend(nn.Module):
         self.alpha = nn.Parameter(torch.zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.lerp(x, self.activation(x), self.alpha)
+        return torch.lerp(x, self.activation(x).to(x.dtype), self.alpha.to(x.dtype))  # or bf16

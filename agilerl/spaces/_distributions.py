@@ -34,11 +34,11 @@ def masked(scores: Tensor, mask: Tensor | None) -> Tensor:
 class Categorical:
     def __init__(self, logits: Tensor) -> None:
         # Torch vectorises over the last axis, and an action axis is too short for that.
-        self._log_probs = logits.movedim(-1, 0).log_softmax(0)
+        self._logits, self._log_probs = logits, logits.movedim(-1, 0).log_softmax(0)
 
     def sample(self) -> Tensor:
         # The Gumbel-max trick, which unlike `multinomial` tolerates a diverged member's NaNs.
-        uniform = torch.rand_like(self._log_probs).clamp(min=1e-20)
+        uniform = torch.rand_like(self._logits).movedim(-1, 0).clamp(min=1e-20)
         return (self._log_probs.detach() - uniform.log().neg().log()).max(0).indices
 
     def mode(self) -> Tensor:

@@ -66,7 +66,7 @@ class _NativeLanes(Lanes):
 
     def _step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         shape = self._env.returns.shape
-        if shape == self.shape:
+        if self._slots == list(range(shape[0])):
             step = self._env.step(actions, live)
         else:
             all_actions, all_live = np.zeros(shape, actions.dtype), np.zeros(shape, bool)

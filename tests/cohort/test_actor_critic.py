@@ -119,7 +119,7 @@ def update_actor(cohort, batch):
 
 
 def update_both(cohort, batch):
-    return (update_critics(cohort, batch)[0] + update_actor(cohort, batch)[0],)
+    return *update_critics(cohort, batch), *update_actor(cohort, batch)
 
 
 def compare(encoder, backend, device, monkeypatch, updates):
@@ -134,14 +134,16 @@ def compare(encoder, backend, device, monkeypatch, updates):
     for function, rows in updates:
         batch = {name: torch.randn(4, max(rows), *s).to(device) for name, s in shapes.items()}
         cohort.use_rows(rows)
-        (losses,) = cohort.call(function, batch)
+        losses = torch.stack(cohort.call(function, batch), 1)
         for m, (own, count) in enumerate(zip(alone, rows, strict=True)):
             if count:
                 own.use_rows([count])
-                (loss,) = own.call(function, {k: v[m : m + 1, :count] for k, v in batch.items()})
-                assert_close(losses[m], loss[0], rtol=1e-3, atol=1e-5)
+                loss = own.call(function, {k: v[m : m + 1, :count] for k, v in batch.items()})
+                assert_close(losses[m], torch.cat(loss), rtol=1e-3, atol=1e-5)
     for member, own in zip(members, alone, strict=True):
         assert_close(member.state(), own.lead.state(), rtol=1e-3, atol=2e-5, check_device=False)
+    if backend == "fused":  # with dense networks, no part of an update is left to torch
+        assert all(cohort.backend._traced.values()) == (encoder == "dense")
 
 
 @pytest.mark.parametrize(("backend", "device"), STACKED)

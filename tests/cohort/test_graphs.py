@@ -3,7 +3,6 @@
 import gc
 import weakref
 from collections import Counter
-from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from agilerl.cohort._cuda import Recorder
 from agilerl.hpo._surgery import change_architecture
 from agilerl.hpo.mutation import Mutations
 from agilerl.spaces._observations import map_tree
-from agilerl.training import _trainer
 from agilerl.utils.utils import make_vect_envs
 from tests.agents import SUBJECTS, VECTOR, assert_same, net, observations, snapshot
 from tests.envs import Masked
@@ -85,9 +83,7 @@ def test_an_evolving_run_replays_what_it_would_do_eagerly(subject, device, captu
     def run():
         env = make_vect_envs(make_env=Masked, num_envs=4, should_async_vector=False)
         pop = subject.population(env, 3, backend="graphs", device=device, learn_step=16)
-        with monkeypatch.context() as patch:
-            patch.setattr(_trainer, "form_groups", partial(form_groups, recorded=[]))
-            return subject.train(env, pop, True, max_steps=192, evo_steps=48)
+        return subject.train(env, pop, True, max_steps=192, evo_steps=48)
 
     (pop, fitnesses), (eager_pop, eager_fitnesses) = with_and_without_graphs(run, monkeypatch)
     assert {kind for _, kind in captured} == {"acting", "update"}

@@ -3,7 +3,7 @@
 import copy
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
 
 import torch
@@ -213,6 +213,12 @@ class EvolvableAlgorithm:
 
     def _targets(self) -> dict[str, str]:
         return self._TARGETS
+
+    def _switches(self) -> Hashable:
+        return ()
+
+    def _why_alone(self) -> str | None:
+        return None
 
     def _cohort(self) -> Cohort[Self]:
         """This agent as a cohort of one, which is rebuilt only when its networks have changed."""

@@ -40,8 +40,8 @@ class Tape:
         for age, change in enumerate([*trace.changes, None]):
             self._pass(by_age.get(age, {}), change if isinstance(change, Step) else None)
             if isinstance(change, Follow):
-                spans = [self.spans["network", name] for name in (change.target, change.source)]
-                self._emit(Op.FOLLOW, 0, *spans, self.settings[change.tau])
+                slow, fast = (self.spans["network", name] for name in change[:2])
+                self._emit(Op.FOLLOW, 0, slow, fast, self.settings[change.tau])
         self.code = np.array(self._lines, INSTRUCTION)
 
     def _pass(self, results: dict[int, list[Scalar]], step: Step | None) -> None:

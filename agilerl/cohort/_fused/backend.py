@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agilerl.cohort._backend import Function, Rows
+from agilerl.cohort._backend import Function, Rows, form
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._fused.assemble import Tape
 from agilerl.cohort._fused.layout import Op
@@ -17,7 +17,6 @@ from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member
 from agilerl.cohort._schedule import Schedule
 from agilerl.cohort._stacked import StackedBackend
-from agilerl.spaces._observations import map_tree
 
 _log = logging.getLogger("agilerl")
 
@@ -67,33 +66,26 @@ class FusedBackend(StackedBackend):
         rows: tuple[int, int] | None,
     ) -> tuple[Program | None, list[Tensor]]:
         """The function's program for inputs like these, if it has one, and the inputs' tensors."""
-        leaves, leading = list[Tensor](), 1 if rows is None else 2
-
-        def describe(leaf: Tensor | None) -> Hashable:
-            if leaf is None:
-                return None
-            leaves.append(leaf)
-            return leaf.shape[leading:], leaf.dtype
-
-        form, switches = (
-            _frozen(map_tree(describe, inputs)),
-            None if cohort.lead._why_alone() else cohort.lead._switches(),
-        )
-        if switches is None or not all(
+        lead, leaves, leading = cohort.lead, list[Tensor](), 1 if rows is None else 2
+        shapes = form(inputs, leading, leaves)
+        # A tape would skip a user's Python and a script's autograd, and it trusts the sizes.
+        if lead._why_alone() or not all(
             leaf.is_cpu and not leaf.requires_grad and (rows is None or leaf.shape[:2] == rows)
             for leaf in leaves
         ):
             return None, leaves
-        key = getattr(function, "__func__", function), form, switches, *numbers
-        if (key := (*key, torch.is_grad_enabled())) not in self._traced:
+        modes = lead._switches(), lead._replicas is None, torch.is_grad_enabled()
+        if (key := (function, shapes, modes, *numbers)) not in self._traced:
             try:
-                graphs = lambda names: self._tables(names).graphs  # noqa: E731
-                traced = trace(cohort, graphs, function, inputs, list(numbers), leading)
+                traced = trace(cohort, self._graphs, function, inputs, list(numbers), leading)
                 self._traced[key] = self._link(traced)
             except Exception as error:  # if the function is at fault, torch will say so
                 _log.debug("%s runs in torch, because %s.", function.__qualname__, str(error))
                 self._traced[key] = None
         return self._traced[key], leaves
+
+    def _graphs(self, networks: tuple[str, ...]) -> Sequence[Graph]:
+        return self._tables(networks).graphs
 
     def _tables(self, networks: tuple[str, ...]) -> Networks:
         if networks not in self._networks:
@@ -119,17 +111,11 @@ class FusedBackend(StackedBackend):
 
 def _settings(cohort: Cohort, program: Program, numbers: dict[str, float]) -> list[Tensor]:
     return [
-        cohort.constant(name, numbers[name])
+        cohort.constant(name, numbers[name] if value is None else value)
         if source == "constant"
         else getattr(cohort, source)(name)
-        for source, name in program.tape.settings
+        for source, name, value in program.tape.settings
     ]
-
-
-def _frozen(tree: Any) -> Hashable:
-    if isinstance(tree, dict):
-        return tuple((key, _frozen(part)) for key, part in tree.items())
-    return tuple(map(_frozen, tree)) if type(tree) is tuple else tree
 
 
 class _Layers:

@@ -118,12 +118,12 @@ class ScalarGraph:
             if any(operand.per_row for operand in operands):
                 raise Untraceable("it mixes rows other than by cohort.mean")
             return self.other_row
-        if means := [operand for operand in operands if operand.op == MEAN]:
-            return self._of_means(op, operands, means)
         if op in (Op.ADD, Op.MUL):
             for kept, dropped in operands, operands[::-1]:
                 if dropped.is_constant(op == Op.MUL):
                     return kept
+        if means := [operand for operand in operands if operand.op == MEAN]:
+            return self._of_means(op, operands, means)
         return self.node(op, operands)
 
     def _of_means(self, op: Op | str, operands: list[Scalar], means: list[Scalar]) -> Scalar:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from agilerl.cohort._backend import Function
-from agilerl.cohort._cohort import Cohort, _by_encoder
+from agilerl.cohort._cohort import Cohort, by_encoder
 from agilerl.cohort._fused.layout import KINDS, Op
 from agilerl.cohort._fused.scalars import MEAN, Scalar, ScalarGraph, Untraceable, differentiate
 from agilerl.cohort._fused.symbols import Symbol
@@ -42,6 +42,7 @@ class Call(NamedTuple):
 class Setting(NamedTuple):
     source: str  # "setting", "rate" or "constant": the cohort's method that gives it
     name: str
+    value: float | None = None  # of a constant, unless it is one of the call's numbers
 
 
 class Step(NamedTuple):
@@ -123,6 +124,9 @@ class _Tracer:
     def setting(self, name: str) -> Symbol:
         return self.read(Setting("setting", name))
 
+    def constant(self, name: str, value: float) -> Symbol:
+        return self.read(Setting("constant", name, value))
+
     def parameter(self, network: str, name: str) -> Symbol:
         shape = getattr(getattr(self.lead, network), name).shape
         own = {"differentiable": torch.is_grad_enabled(), "age": len(self.trace.changes)}
@@ -134,7 +138,7 @@ class _Tracer:
 
     def forward(self, x: Any, *networks: str) -> tuple[Symbol, ...]:
         outputs = {}
-        for tree in _by_encoder(self.lead, networks):
+        for tree in by_encoder(self.lead, networks):
             graph = self._graphs(tree)[0]
             if graph.front is not None:
                 raise Untraceable("its encoder is not dense")
@@ -175,7 +179,7 @@ class _Tracer:
     def loaded(self, buffer: Buffer) -> Symbol:
         return self._rows(self.trace.load(buffer), buffer.shape, buffer.dtype)
 
-    def give(self, result: Symbol) -> None:
+    def give(self, result: Any) -> None:
         if result.shape == (1,) and result.scalars[0].op == MEAN:
             self.trace.give(Buffer("mean", (), torch.float32), list(result.scalars))
         elif result.dtype in (torch.float32, torch.int64):

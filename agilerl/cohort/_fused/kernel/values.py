@@ -79,7 +79,7 @@ class Variable(Value):
         write("store", convert(value, self._slot.type.pointee), self._slot)
         return self
 
-    def __iadd__(self, other: Any) -> Self:
+    def __iadd__(self, other: Any) -> Self:  # type: ignore[misc]
         return self.set(self + other)
 
 
@@ -182,11 +182,12 @@ class Record:
     """An entry of a table of one of `layout`'s records. Its fields are read at once."""
 
     def __init__(self, dtype: np.dtype, table: Value, position: Any = 0) -> None:
-        self.dtype, self.location = dtype, table + position * dtype.itemsize
+        self.dtype: Any = dtype
+        self.location = table + position * dtype.itemsize
         self._fields = {name: self.field(name)[0] for name in dtype.names or ()}
 
     def field(self, name: str) -> Array:
-        kind, offset = (self.dtype.fields or {})[name][:2]
+        kind, offset = self.dtype.fields[name]
         return Array.at(self.location + offset, DOUBLE if kind.kind == "f" else LONG)
 
     def __getattr__(self, name: str) -> Value:
