@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import agilerl
-from agilerl.storage._archive import FORMAT_VERSION
+from agilerl.storage._archive import FORMAT_VERSION, read_archive
 from tests.fixtures.write import summary
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -27,3 +27,12 @@ def test_agents_load_with_their_weights_and_moments(folder):
 def test_runs_extend(run, tmp_path):
     result = agilerl.resume(shutil.copytree(run, tmp_path / "run"), steps=128, verbose=False)
     assert [record.steps for record in result.history] == [32, 64, 96, 128]
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("v*/two-ranks")), ids=lambda p: p.parent.name)
+def test_a_run_of_two_ranks_extends_on_one(run, tmp_path):
+    with pytest.warns(UserWarning, match="had 2 ranks and now has 1"):
+        result = agilerl.resume(shutil.copytree(run, tmp_path / "run"), steps=96, verbose=False)
+    assert [record.steps for record in result.history] == [32, 64, 96]
+    (piece,) = (tmp_path / "run" / "replay").iterdir()
+    assert len(read_archive(piece, "replay")["reward",]) == 2 * 96

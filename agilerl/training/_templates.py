@@ -1,13 +1,18 @@
 """Agents rebuilt from their descriptions, which come from a saved run or from another rank."""
 
+import copy
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from torch import nn
+
 from agilerl.algorithms.core._checkpoint import describe_agent, restore_agent
+from agilerl.algorithms.core._copying import copy_parameter_hooks
 from agilerl.training._frozen import freeze, thaw
 
 Packed = dict[str, Any]
+_HOOK_TABLES = [name for name in vars(nn.Module()) if "forward" in name or "backward" in name]
 
 
 def pack(agent: Any) -> Packed:
@@ -39,9 +44,28 @@ class Templates:
         if into is None or _kind(into) != kind:
             by_class = self._by_class.get(packed["class"].name.partition(":")[2], self._first)
             into = self._by_kind.get(kind, by_class).clone()
+        before = _parts(into)
         restore_agent(into, packed)
+        _carry_hooks(before, _parts(into))
         into._parent = packed.get("parent")
         return into
+
+
+def _parts(agent: Any) -> dict[str, Any]:
+    networks = nn.ModuleDict(agent._networks())
+    return {**dict(networks.named_modules()), **dict(networks.named_parameters())}
+
+
+def _carry_hooks(old: dict[str, Any], new: dict[str, Any]) -> None:
+    """A network with another architecture is built anew, without the hooks that the script set."""
+    for name, part in new.items():
+        source = old.get(name)
+        if source is None or source is part or type(source) is not type(part):
+            continue
+        if isinstance(part, nn.Module):
+            vars(part).update({table: copy.copy(vars(source)[table]) for table in _HOOK_TABLES})
+        elif part.requires_grad:
+            copy_parameter_hooks(source, part)
 
 
 def _kind(agent: Any) -> str:

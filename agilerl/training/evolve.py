@@ -204,7 +204,8 @@ def read_on_main(source: Any) -> Any:
     named = isinstance(source, str) and is_algorithm_name(source)
     if named or not isinstance(source, str | os.PathLike):
         return source
-    return join().from_main(lambda: read_manifest(source))
+    with (world := join()).together():
+        return world.from_main(lambda: read_manifest(source))
 
 
 def _saved_manifest(folder: Any, steps: int | None) -> dict[str, Any]:

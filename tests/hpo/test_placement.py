@@ -24,8 +24,8 @@ def test_ranks_are_even_and_a_child_leaves_only_a_full_one(parents, ranks):
     assert stayed == sum(min(born[rank], load) for rank, load in enumerate(loads))
 
 
-def test_of_1024_members_on_64_ranks_about_a_tenth_travel():
+def test_of_1024_members_on_64_ranks_about_60_travel():
     plan = TournamentSelection(2, True, 1024, 1)._plan(np.random.rand(1024, 1), range(1024))
     parents, owners = [child.parent for child in plan.children], deal(1024, 64)
     moves = set(zip(parents, place(parents, owners, 64), strict=True))
-    assert sum(owners[parent] != rank for parent, rank in moves) < 110
+    assert sum(owners[parent] != rank for parent, rank in moves) < 80

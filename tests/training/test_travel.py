@@ -51,6 +51,17 @@ def test_the_users_own_parts_come_from_the_template(alter):
     assert "frozen" not in pack_quickly(agent)
 
 
+def test_hooks_outlast_a_change_of_architecture():
+    dqn, calls = SUBJECTS["dqn"], []
+    agent = dqn.make()
+    agent.actor.register_forward_hook(lambda *_: calls.append("forward"))
+    next(agent.actor.parameters()).register_hook(lambda _: calls.append("backward"))
+    templates = Templates([agent])
+    change_architecture(agent, "head_net.add_layer")
+    dqn.practise(templates.unpack(from_bytes(to_bytes(pack_quickly(agent)))), updates=1)
+    assert set(calls) == {"forward", "backward"}
+
+
 def test_thawing_builds_only_an_agents_parts():
     agent = SUBJECTS["dqn"].make()
     packed = pack_quickly(agent) | {"frozen": pickle.dumps(os.getcwd)}

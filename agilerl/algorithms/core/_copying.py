@@ -26,6 +26,13 @@ def copy_agent(agent: Any) -> Any:
     return clone
 
 
+def copy_parameter_hooks(source: Any, target: Tensor) -> None:
+    for hook in (source._backward_hooks or {}).values():
+        target.register_hook(hook)
+    for hook in (source._post_accumulate_grad_hooks or {}).values():
+        target.register_post_accumulate_grad_hook(hook)
+
+
 def _is_plain(value: Any) -> bool:
     return type(value) is Tensor and not (value.requires_grad or vars(value))
 
@@ -34,10 +41,7 @@ def _copy_hooks(parent: Any, clone: Any) -> None:
     """A deep copy keeps a module's hooks, but not a parameter's or an optimizer's."""
     old, new = (unique_parameters(agent._networks().values()) for agent in (parent, clone))
     for source, target in zip(old, new, strict=True):
-        for hook in (source._backward_hooks or {}).values():
-            target.register_hook(hook)
-        for hook in (source._post_accumulate_grad_hooks or {}).values():
-            target.register_post_accumulate_grad_hook(hook)
+        copy_parameter_hooks(source, target)
     for name, optimizer in parent._optimizers().items():
         for hooks in "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks":
             getattr(getattr(clone, name), hooks).update(getattr(optimizer, hooks))
