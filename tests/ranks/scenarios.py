@@ -467,6 +467,7 @@ def fault(how, culprit, members=4):
             elif armed and how == "block":
                 time.sleep(999)
             elif armed:
+                armed.clear()
                 os.kill(os.getpid(), getattr(signal, how))
             return super().step(action)
 
