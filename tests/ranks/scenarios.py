@@ -312,6 +312,14 @@ def normalised_run(steps):
     return round(env.get_attr("obs_rms")[0].count)
 
 
+def with_workers():
+    options = SMALL | {"population": 3, "steps": 64, "seed": 0, "learn_step": 32, "verbose": False}
+    source = {"algorithm": {"name": "ppo"}, "training": {"eval_steps": 10}}
+    return [
+        summary(agilerl.evolve(source, "Pendulum-v1", env_workers=n, **options)) for n in (0, 1)
+    ]
+
+
 def front_door():
     """No seed is given, and only rank 0 has the manifest and the checkpoint."""
     os.makedirs("door")

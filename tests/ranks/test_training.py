@@ -201,6 +201,12 @@ def test_one_rank_resumes_as_two_with_a_buffer_that_has_wrapped(members, tmp_pat
     assert len(set(back["rows"]) & set(rows_of(extended))) == 50
 
 
+@pytest.mark.full
+def test_each_rank_can_have_environment_workers(tmp_path):
+    without, with_one = agreed(run_scenarios(2, tmp_path, "with_workers")["with_workers"])
+    assert without == with_one
+
+
 def test_a_hand_written_loop_keeps_its_ranks_equal(two):
     main, other = results = two["hand_written"]
     for name in "created", "learned", "evolved":
