@@ -28,6 +28,7 @@ from agilerl.training._memory import (
     FOR_ENVIRONMENTS,
     FOR_EVALUATION,
     FOR_MEMBERS,
+    collector_paused,
     release_freed_memory,
 )
 from agilerl.training._population import Population
@@ -117,7 +118,7 @@ def run_generations(
             release_freed_memory()
             steps, stopped_by = _take_stock(run, max_steps, target)
             stopped_by = "callback" if stopped else "target" if solved else stopped_by
-        with work.EVOLUTION:
+        with work.EVOLUTION, collector_paused():
             members = run.population.everywhere()
     for agent in members:
         agent._wrap()
@@ -291,6 +292,7 @@ class _Loop:
         return [results[slot] for slot in range(members)]
 
     @work.EVOLUTION
+    @collector_paused()
     def evolve_and_record(
         self, run: RunState, record: GenerationRecord, after_selection: Any
     ) -> None:

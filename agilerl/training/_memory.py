@@ -1,8 +1,10 @@
 """Returns freed memory to the system, and says what to lower when there is none left."""
 
 import ctypes
+import gc
 import sys
-from contextlib import ContextDecorator
+from collections.abc import Iterator
+from contextlib import ContextDecorator, contextmanager
 
 from agilerl.errors import is_out_of_memory
 
@@ -14,6 +16,18 @@ def release_freed_memory() -> None:
     """Arenas change size from one generation to the next, and glibc keeps the gaps they leave."""
     if _TRIM is not None:
         _TRIM(0)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Copying agents makes so many objects that Python would search all of torch for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Advice(ContextDecorator):
