@@ -14,12 +14,12 @@ class Schedule:
     counts: np.ndarray  # [member, update], the batches' sizes. With 0, a member sits one out
 
     @classmethod
-    def of(cls, batches: Sequence[Sequence[np.ndarray]]) -> Self:
-        """From each member's batches."""
+    def of(cls, batches: Sequence[np.ndarray]) -> Self:
+        """From each member's batches, as [update, row]."""
         counts = np.zeros((len(batches), max(map(len, batches))), np.int64)
         for sizes, own in zip(counts, batches, strict=True):
-            sizes[: len(own)] = [len(batch) for batch in own]
-        return cls(np.concatenate([batch for own in batches for batch in own]), counts)
+            sizes[: len(own)] = own.shape[1]
+        return cls(np.concatenate([own.ravel() for own in batches]), counts)
 
     @classmethod
     def passes(

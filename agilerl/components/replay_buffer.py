@@ -85,7 +85,7 @@ class ReplayBuffer:
         """`batch_size` distinct rows, or every row if there are fewer."""
         if not len(self):
             raise SettingError("The replay buffer is empty: add transitions before sampling.")
-        index = as_tensor(self._draw(min(batch_size, len(self))), torch.device(self.device))
+        index = as_tensor(self._draw(min(batch_size, len(self)))[0], torch.device(self.device))
         batch = nest(take_rows(self._fields, index))
         if return_idx:
             batch["idxs"] = index
@@ -102,18 +102,21 @@ class ReplayBuffer:
                 "For one environment, call `.unsqueeze(0)` on the transition."
             )
         valid = fields.pop(("valid",), None)
+        # Rows are judged where they are, since reading them back would stall a GPU.
         fields = {key: self._as_stored(rows) for key, rows in fields.items()}
         self._make_room(fields)
         if valid is not None and not valid.all():
             fields = _select(fields, valid.reshape(-1) != 0)
-        floats = [rows.flatten(1) for rows in fields.values() if rows.is_floating_point()]
+        floats = [rows.flatten(1).cpu() for rows in fields.values() if rows.is_floating_point()]
         if floats and not (finite := torch.cat(floats, dim=1).isfinite().all(1)).all():
             warnings.warn("Transitions with NaN or infinity were left out of replay.", stacklevel=3)
             fields = _select(fields, finite)
-        self._write(fields)
+        self._write(
+            {key: rows.to(self.device, non_blocking=rows.is_cpu) for key, rows in fields.items()}
+        )
 
     def _as_stored(self, rows: Tensor) -> Tensor:
-        rows = rows.detach().to(self.device, self.dtype if rows.is_floating_point() else None)
+        rows = rows.detach().to(self.dtype) if rows.is_floating_point() else rows
         return rows[:, None] if rows.ndim == 1 else rows
 
     def _make_room(self, fields: Fields) -> None:
@@ -123,7 +126,9 @@ class ReplayBuffer:
         for key, rows in fields.items():
             stored = self._fields.get(key)
             if stored is None:  # `empty`, so that memory is taken only as the buffer fills
-                self._fields[key] = rows.new_empty(self.max_size, *rows.shape[1:])
+                self._fields[key] = rows.new_empty(
+                    self.max_size, *rows.shape[1:], device=self.device
+                )
                 self._fields[key][: len(self)] = _OPTIONAL.get(key, 0)
             elif stored.shape[1:] != rows.shape[1:]:
                 raise SettingError(
@@ -147,10 +152,15 @@ class ReplayBuffer:
                 stored[: kept - before_end] = rows[before_end:]
         self.counter += count
 
-    def _draw(self, count: int) -> np.ndarray:
+    def _draw(self, size: int, batches: int = 1) -> np.ndarray:  # [batch, row]
+        """Batches of distinct rows. As many as fit are drawn together, and so share no row."""
         if self._rng is None:  # seeded on first use: scripts often seed after building the buffer
             self._rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        return self._rng.choice(len(self), count, replace=False, shuffle=False)
+        index, together = np.empty((batches, size), np.int64), len(self) // max(size, 1)
+        for first in range(0, batches, together):
+            part = index[first : first + together]
+            part[:] = self._rng.choice(len(self), part.shape, replace=False, shuffle=len(part) > 1)
+        return index
 
 
 def _select(fields: Fields, keep: Tensor) -> Fields:

@@ -37,7 +37,8 @@ def collect(
         return cohort.call(lead._value, observed(cohort, obs, swap_channels))[0]
 
     for t in range(limits.max()):
-        live = np.repeat((t < limits)[:, None], num_envs, axis=1)
+        if t == 0 or t in lengths:
+            live = np.repeat((t < limits)[:, None], num_envs, axis=1)
         seen.append(observed(cohort, lanes.obs, swap_channels))
         masks.append(legal(cohort, lanes))
         # A member's rows run once more after its last step, for the value that it bootstraps from.

@@ -8,24 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agilerl.algorithms.core._acting import observed
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._schedule import Schedule
 from agilerl.cohort._stackable import is_library_method
 from agilerl.components._tensordict import tensor_dict
 from agilerl.components.replay_buffer import ReplayBuffer, flatten, nest
-from agilerl.spaces._observations import as_tensor
-from agilerl.vector._lanes import Step
+from agilerl.spaces._observations import as_tensor, map_tree
+from agilerl.vector._lanes import Step, channels_first
 
 
-def remember(
-    memory: ReplayBuffer, cohort: Cohort, obs: Any, action: np.ndarray, step: Step, swap: bool
-) -> None:
-    """Add every lane's transition, and no reset step."""
+def remember(memory: ReplayBuffer, obs: Any, action: np.ndarray, step: Step, swap: bool) -> None:
+    """Add every lane's transition, and no reset step. They stay on the host until they are kept."""
+    both = obs, step.next_obs
+    obs, next_obs = map_tree(channels_first, both) if swap else both
     row = {
         "obs": obs,
         "action": action.astype(np.float32),
-        "next_obs": observed(cohort, step.next_obs, swap),
+        "next_obs": next_obs,
         "reward": step.reward.astype(np.float32),
         "done": step.terminated.astype(np.float32),
         "next_action_mask": step.next_mask,
@@ -50,7 +49,7 @@ def replay(memory: ReplayBuffer, cohort: Cohort, owed: Sequence[int]) -> Tensor:
         total = sum(float(loss) if isinstance(loss, Real) else np.nan for loss in losses)
         return as_tensor([total], cohort.device)
     batches = [
-        [memory._draw(min(member.batch_size, len(memory))) for _ in range(count)]
+        memory._draw(min(member.batch_size, len(memory)), count)
         for member, count in zip(cohort.members, owed, strict=True)
     ]
     return cohort.repeat(lead._update, nest(memory._fields), Schedule.of(batches))[0].sum(1)

@@ -21,12 +21,11 @@ def check_action_space(space: object, user: str, kinds: tuple[type, ...] = ACTIO
 
 def to_space(space: spaces.Space, action: Tensor) -> np.ndarray:
     """A policy's actions in the space's own numbering and shape. Nothing is clipped."""
-    array = action.detach().cpu().numpy()
-    if not isinstance(space, spaces.Discrete):
-        array = array.reshape(*array.shape[:-1], *(space.shape or ()))
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+    array = action.numpy(force=True)
+    if isinstance(space, spaces.Discrete):
         return array + space.start
-    return array
+    array = array.reshape(*array.shape[:-1], *(space.shape or ()))
+    return array + space.start if isinstance(space, spaces.MultiDiscrete) else array
 
 
 def from_space(space: spaces.Space, action: Tensor, *leading: int) -> Tensor:

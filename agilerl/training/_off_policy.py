@@ -93,14 +93,14 @@ class OffPolicyTrainer(Trainer):
 
         with self.pool.training(group.slots) as lanes, work.ACTING:
             for t in range(length):
-                obs = observed(cohort, lanes.obs, self.swap_channels)
+                obs = observed(cohort, seen := lanes.obs, self.swap_channels)
                 cohort.use_rows([self.num_envs] * len(cohort))
                 action = choose(cohort, obs, legal(cohort, lanes), epsilon=self.epsilon)
                 lanes.start_step(action, live)
                 learn()  # what the last step earned, while the environments take this one
                 step = lanes.finish_step()
                 with FOR_REPLAY:
-                    remember(self.memory, cohort, obs, action, step, self.swap_channels)
+                    remember(self.memory, seen, action, step, self.swap_channels)
                 self._count(space, action[step.valid])
                 self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
                 ready = ready if ready >= enough else self._rows_ready(cohort.lead)

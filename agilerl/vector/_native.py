@@ -28,11 +28,23 @@ def has_native_version(recipe: Recipe) -> bool:
     return all(hasattr(env, name) for name in _STATE[spec.vector_entry_point])
 
 
+class _Choices(gym.Space):
+    """Checks a batch of discrete actions. MultiDiscrete's check is a quarter of a step's time."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._allowed = frozenset(range(count))
+
+    def contains(self, x: Any) -> bool:
+        return self._allowed.issuperset(x.tolist())
+
+
 class _NativeEnv:
     """The environment, with next-step autoreset, and what it last showed."""
 
     def __init__(self, name: str, members: int, num_envs: int, seed: int) -> None:
         self.env = gym.make_vec(name, members * num_envs, "vector_entry_point")
+        self.env.action_space = _Choices(int(self.env.single_action_space.n))  # type: ignore[attr-defined]
         self.names = _STATE[str(gym.spec(name).vector_entry_point)]
         self.obs = self.env.reset(seed=seed)[0].reshape(members, num_envs, -1)
         self.resetting = np.zeros((members, num_envs), bool)
@@ -45,6 +57,7 @@ class _NativeEnv:
         waiting = (~live).ravel().nonzero()[0]
         paused = [getattr(self.env, name)[..., waiting] for name in self.names if len(waiting)]
         obs, reward, terminated, truncated, _ = self.env.step(actions.ravel())
+        obs = np.ascontiguousarray(obs)
         resetting = terminated | truncated  # a reset step gives no reward and neither flag
         if paused:
             for name, values in zip(self.names, paused, strict=True):

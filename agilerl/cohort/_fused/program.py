@@ -156,7 +156,7 @@ class Program:
         if index is None:
             most = max(counts.tolist())
             shape, job.updates, job.index = (self._members, most), 1, 0
-            np.multiply(np.arange(self._members), most, out=firsts)
+            firsts[:] = [member * most for member in range(self._members)]
             work = self._mean_cost * self._members * most
         else:
             rows = counts.sum(1)
@@ -172,7 +172,8 @@ class Program:
                 memory.append(draw(shape + row, dtype=dtype, device="cpu"))
             else:
                 size = counts.shape if role == "mean" else shape + row
-                results.append(torch.zeros(size, dtype=dtype, device="cpu"))
+                kind = np.int64 if dtype is torch.int64 else np.float32
+                results.append(torch.from_numpy(np.zeros(size, kind)))  # quicker than torch's
                 memory.append(results[-1])
         self._addresses[:] = [tensor.data_ptr() for tensor in memory]
         self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]

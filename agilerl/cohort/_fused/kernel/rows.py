@@ -13,11 +13,11 @@ from agilerl.cohort._fused.kernel.values import (
     DOUBLE,
     FLOAT,
     LONG,
-    VECTOR,
     Array,
     Record,
     Value,
     Variable,
+    from_lanes,
     smaller,
     total,
     vector,
@@ -104,7 +104,7 @@ class Chunk:
                 case Op.PARAMETER:
                     self._fill(code.to, member.values[member.column(code.a) + code.b])
                 case Op.LIVE:
-                    lanes = Value(VECTOR([float(lane) for lane in range(LANES)]))
+                    lanes = from_lanes(range(LANES))
                     for t in loop(self.tiles):
                         live = where(lanes < self.rows - t * LANES, 1, 0)
                         self._tile(t).vectors(code.to)[0] = live
@@ -139,18 +139,20 @@ class Chunk:
 
     def _load(self, buffer: Record, to: Value) -> None:
         """Lanes past the batch's end repeat its last row, so they are as finite as it is."""
+        starts = Array(write("bitcast", (self.room + self.job.scratch).pointer, LONG.as_pointer()))
+        for indexed in either((buffer.indexed != 0) & (self.job.index != 0)):
+            for lane in loop(self.tiles * LANES):
+                position = self.position + smaller(lane, self.rows - 1)
+                row = Array.at(self.job.index, LONG)[position] if indexed else position
+                starts[lane] = row * buffer.width
         for kind in cases(buffer.kind, dict(enumerate(KINDS))):
             source = Array.at(buffer.address, _TYPES.get(kind, ir.IntType(8)))
-            for lane in loop(self.tiles * LANES):
-                row = Variable(self.position + smaller(lane, self.rows - 1))
-                with when((buffer.indexed != 0) & (self.job.index != 0)):
-                    row.set(Array.at(self.job.index, LONG)[row])
-                target = self._tile(lane // LANES) + to + lane % LANES
+            for t in loop(self.tiles):
                 for column in loop(buffer.width):
-                    entry = source[row * buffer.width + column]
+                    entries = [source[starts[t * LANES + lane] + column] for lane in range(LANES)]
                     if kind in ("uint8", "bool"):
-                        entry = Value(write("zext", entry.read(), LONG))
-                    target[column * LANES] = entry
+                        entries = [Value(write("zext", entry.read(), LONG)) for entry in entries]
+                    self._tile(t).vectors(to)[column] = from_lanes(entries)
 
     def _store(self, buffer: Record, register: Value) -> None:
         for whole in either(buffer.kind == KINDS.index("int64")):

@@ -3,7 +3,7 @@
 A vector holds `LANES` floats, which LLVM maps onto AVX-512, AVX2, SSE or NEON registers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -112,6 +112,13 @@ def _alike(*operands: Any) -> list[Any]:
 
 def vector(value: Any) -> Value:
     return Value(convert(value, VECTOR))
+
+
+def from_lanes(numbers: Iterable[Any]) -> Value:
+    lanes = VECTOR(None)
+    for lane, number in enumerate(numbers):
+        lanes = write("insert_element", lanes, convert(number, FLOAT), LONG(lane))
+    return Value(lanes)
 
 
 def where(condition: Value, then: Any, otherwise: Any) -> Value:
