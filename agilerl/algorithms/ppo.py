@@ -269,7 +269,9 @@ class PPO(RLAlgorithm):
 
     @property
     def _squashes(self) -> bool:
-        return getattr(self.actor, "squash_output", False)
+        return isinstance(self.action_space, spaces.Box) and getattr(
+            self.actor, "squash_output", False
+        )
 
     def _switches(self) -> Hashable:
         return super()._switches(), self._squashes
@@ -330,7 +332,7 @@ class PPO(RLAlgorithm):
         action = to_space(self.action_space, sample)[0]
         if not self.training and isinstance(self.action_space, spaces.Box):
             action = self._for_env(action)
-        log_prob, entropy, value = (t.float().cpu().numpy()[0] for t in rest)
+        log_prob, entropy, value = (t.float().numpy(force=True)[0] for t in rest)
         return action, log_prob, entropy, value
 
     def evaluate_actions(

@@ -2,7 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
-from operator import itemgetter
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter, itemgetter
+from types import MethodType
 from typing import Any
 
 import torch
@@ -21,15 +24,23 @@ _FUSED_WEIGHTS = 512 * 512
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOKS]
 _own_hooks = itemgetter(*_HOOKS)
+_HOLDERS = ("_modules", "_parameters", "_buffers")
+_requires_grad, _backward_hooks = attrgetter("requires_grad"), attrgetter("_backward_hooks")
+_mean = itemgetter("exp_avg")
 _CALLS = ("forward", "forward_head", "extract_features")
-_ADAM_OPTIONS = ("weight_decay", "amsgrad", "maximize")
+_adam_options = itemgetter("weight_decay", "amsgrad", "maximize")
 
 
 def is_library_method(owner: object, name: str) -> bool:
     """False if a subclass overrides the method, or it is patched on the class or the object."""
     method = getattr(owner, name)
-    home = getattr(getattr(method, "__func__", None), "__globals__", {}).get("__name__", "")
-    return home.startswith(("agilerl.", "torch.nn.")) and method.__self__ is owner
+    return type(method) is MethodType and method.__self__ is owner and _is_ours(method.__func__)
+
+
+@lru_cache(maxsize=256)
+def _is_ours(function: object) -> bool:
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return home.startswith(("agilerl.", "torch.nn."))
 
 
 def alteration(module: nn.Module) -> str | None:
@@ -93,7 +104,7 @@ def _is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
     return (
         type(optimizer) is Adam
         and len(optimizer.param_groups) == 1
-        and not any(optimizer.param_groups[0][option] for option in _ADAM_OPTIONS)
+        and not any(_adam_options(optimizer.param_groups[0]))
         and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
         and (patched_step is None or hasattr(patched_step, "_wrapped_by_lr_sched"))
     )
@@ -134,27 +145,40 @@ def choose_backend(member: Member) -> tuple[str, str | None]:
     return "eager" if member.precision == "bf16" else "fused", None
 
 
-def fingerprint(member: Member) -> list[Any]:
-    """Changes whenever a cohort that was built for `member` would no longer be right."""
-    # A script's every call pays for this, so the loops are left to `map` where they can be.
-    modules: list[Any] = list(member._networks().values())
-    tensors: list[Any] = []
-    for module in modules:  # grows as it goes
-        own = vars(module)
-        if children := own["_modules"]:
-            modules += [child for child in children.values() if child is not None]
-        if own["_parameters"] or own["_buffers"]:
-            tensors += own["_parameters"].values()
-            tensors += own["_buffers"].values()
-    owns, tensors = list(map(vars, modules)), [t for t in tensors if t is not None]
-    marks: list[Any] = [member.backend, member.precision, *map(len, _GLOBAL_HOOKS), *modules]
-    marks += map(len, owns)
-    marks += map(any, map(_own_hooks, owns))
-    marks += map(Tensor.data_ptr, tensors)
-    marks += [(t.requires_grad, not t._backward_hooks) for t in tensors]
-    for optimizer in member._optimizers().values():
-        group = optimizer.param_groups[0]
-        marks += optimizer, len(group["params"]), group.get("betas"), group.get("eps")
-        if _is_plain_adam(optimizer):
-            marks += (state["exp_avg"].data_ptr() for state in optimizer.state.values() if state)
-    return marks
+class Watch:
+    """Tells when a cohort that was built for a member is no longer right.
+
+    A script's every call pays for this. So it walks the networks once, and from then on only looks
+    into the containers that it found, leaving the loops to `map`.
+    """
+
+    def __init__(self, member: Member) -> None:
+        networks, optimizers = member._networks(), member._optimizers()
+        # Holding the parts also keeps their ids from being used again.
+        self._parts = [part for network in networks.values() for part in parts_of(network)]
+        self._names, self._optimizers = [*networks, *optimizers], list(optimizers.values())
+        self._owns = [vars(part) for part in self._parts]
+        holders = [own[kind] for own in self._owns for kind in _HOLDERS]
+        self._hollow = [holder for holder in holders if not holder]
+        self._contents = [holder.values() for holder in holders if holder]
+        self._tensors = [t for t in chain(*self._contents) if isinstance(t, Tensor)]
+        self._hooks = [*_GLOBAL_HOOKS, *chain(*map(_own_hooks, self._owns))]
+        self._first = self._marks(member)
+
+    def sees_change(self, member: Member) -> bool:
+        return self._marks(member) != self._first
+
+    def _marks(self, member: Member) -> list[Any]:
+        own = vars(member)
+        marks = [member.backend, member.precision, len(own), *map(id, map(own.get, self._names))]
+        marks += any(self._hollow), any(self._hooks), *map(len, self._owns)
+        marks += map(id, chain(*self._contents))
+        marks += map(Tensor.data_ptr, self._tensors)
+        marks += map(_requires_grad, self._tensors)
+        marks.append(any(map(_backward_hooks, self._tensors)))
+        for optimizer in self._optimizers:
+            group = optimizer.param_groups[0]
+            marks += len(group["params"]), group.get("betas"), group.get("eps")
+            if _is_plain_adam(optimizer):
+                marks += map(Tensor.data_ptr, map(_mean, filter(None, optimizer.state.values())))
+        return marks

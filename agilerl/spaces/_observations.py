@@ -120,7 +120,7 @@ def as_tensor(value: Any, device: torch.device | None = None) -> Tensor:
         if not array.flags.writeable or (array.ndim and min(array.strides) < 0):
             array = array.copy()
         value = torch.from_numpy(array)
-    return value if device is None else value.to(device)
+    return value if device is None or value.device == device else value.to(device)
 
 
 def take_rows(tree: Any, index: Tensor) -> Any:
@@ -185,7 +185,7 @@ class ObservationCodec:
                 f"An observation has shape {tuple(value.shape)}, but the agent's observation "
                 f"space has shape {shape}."
             )
-        return value.reshape(-1, *shape)
+        return value if value.ndim and value.shape[1:] == shape else value.reshape(-1, *shape)
 
     def encode(self, raw: Any) -> Any:
         """Network input from raw tensors of shape [..., *space.shape]."""

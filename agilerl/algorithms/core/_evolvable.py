@@ -23,7 +23,7 @@ from agilerl.algorithms.core._settings import (
 from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._member import Adam, unique_parameters
-from agilerl.cohort._stackable import check_backend, choose_backend, fingerprint, is_library_method
+from agilerl.cohort._stackable import Watch, check_backend, choose_backend, is_library_method
 from agilerl.errors import SettingError
 from agilerl.modules.base import EvolvableModule
 from agilerl.modules.dummy import DummyEvolvable
@@ -228,11 +228,11 @@ class EvolvableAlgorithm:
         if self._solo is None:
             # Through a proxy, so that dropping the agent frees it at once.
             self._solo = Cohort([weakref.proxy(self)], self._backend()[0])
-        elif self._marks != (len(vars(self)), fingerprint(self)):
+        elif self._marks.sees_change(self):
             self._solo.rebuild(self._backend()[0])
         else:
             return self._solo
-        self._marks = len(vars(self)), fingerprint(self)
+        self._marks = Watch(self)
         return self._solo
 
     def _learning_cohort(self) -> Cohort[Self]:

@@ -121,8 +121,10 @@ class RLAlgorithm(EvolvableAlgorithm):
         return (self.normalize_images,)
 
     def _why_alone(self) -> str | None:
-        overridden = [name for name in self._OVERRIDABLE if self._overrides(name)]
-        return f"{overridden[0]}() is overridden" if overridden else None
+        for name in self._OVERRIDABLE:
+            if self._overrides(name):
+                return f"{name}() is overridden"
+        return None
 
     def _encode(self, raw: Any) -> Any:
         """Network input for raw observations [member, row, ...]."""
@@ -138,7 +140,11 @@ class RLAlgorithm(EvolvableAlgorithm):
         rows, cohort = self._codec.rows(obs), cohort or self._cohort()
         mask = mask_rows(self.action_space, action_mask, self.torch_device)
         cohort.use_rows([len(first_leaf(rows))])
-        return cohort, map_tree(lambda t: t[None], rows), None if mask is None else mask[None]
+        return (
+            cohort,
+            map_tree(lambda t: t.unsqueeze(0), rows),
+            None if mask is None else mask[None],
+        )
 
     def _warn_unused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """AgileRL's `get_action` takes any further arguments, and scripts pass them."""

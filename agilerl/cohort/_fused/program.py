@@ -187,12 +187,14 @@ class Program:
         """The address of a room for each thread that this much work deserves."""
         threads = max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
         if threads > 1:
-            threads = min(threads, torch.get_num_threads(), _cores())
+            threads = min(threads, _threads_allowed())
         while len(self._rooms) < threads:
             size = self._job.sums + self._job.sum_count
             self._rooms.append(torch.empty(size, dtype=torch.float32, device="cpu"))
         return [room.data_ptr() for room in self._rooms[:threads]]
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _threads_allowed() -> int:
+    """Torch's own limit, which `OMP_NUM_THREADS` sets, and no more than there are cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(torch.get_num_threads(), cores or 1)
