@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._fused import program
+from agilerl.cohort._fused import machine, program
 from agilerl.cohort._fused.layout import KINDS
 from agilerl.cohort._schedule import Schedule
 from agilerl.spaces._observations import map_tree
@@ -180,13 +180,17 @@ def test_a_run_of_updates_equals_one_at_a_time(subject):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
-def test_threads_change_no_bit(subject, monkeypatch):
+@pytest.mark.parametrize("openmp", [True, False])
+def test_threads_change_no_bit(subject, openmp, monkeypatch):
     agents = members(subject)
     alone, expected = repeated(subject, agents, "fused")
     monkeypatch.setattr(program, "_WORK_FOR_A_THREAD", 1)
     monkeypatch.setattr(program, "_threads_allowed", lambda: 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    if not openmp:
+        monkeypatch.setattr(machine, "_openmp", lambda: None)
     threaded, results = repeated(subject, agents, "fused")
-    assert [len(p._rooms) for p in threaded.backend._traced.values()] == [3]
+    assert [p._job.threads for p in threaded.backend._traced.values()] == [3]
     assert_close(results, expected, rtol=0, atol=0)
     for first, second in zip(threaded.members, alone.members, strict=True):
         assert_same(first, second)

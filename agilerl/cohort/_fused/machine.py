@@ -5,13 +5,14 @@ import ctypes
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
+import torch
 from llvmlite import binding as llvm
 
 from agilerl.cohort._graph import ACTIVATIONS, NORM_EPS
@@ -21,23 +22,34 @@ _ENTRY = "agilerl_run"
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def run(job: int, rooms: Sequence[int]) -> None:
-    """Run the job at this address, with one thread for each room to work in."""
+def run(job: int, threads: int) -> None:
+    """Run the job at this address. Threads that find no room or no member left return at once."""
     kernel = _kernel()
-    if len(rooms) == 1:
-        kernel(job, rooms[0])
-        return
-    helpers = [_threads(os.getpid()).submit(kernel, job, room) for room in rooms[1:]]
-    try:
-        kernel(job, rooms[0])
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    if threads == 1:
+        kernel(job)
+    elif on_torchs_threads := _openmp():
+        # All of them, since OpenMP ends the threads that a smaller team leaves out.
+        on_torchs_threads(kernel, job, torch.get_num_threads(), 0)
+    else:
+        helpers = [_own_threads(os.getpid()).submit(kernel, job) for _ in range(threads - 1)]
+        try:
+            kernel(job)
+        finally:
+            wait([helper for helper in helpers if not helper.cancel()])
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
+def _openmp() -> Any:
+    """Torch's threads spin after each operation. They start at once, and would fight others."""
+    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if start is not None:
+        start.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        start.restype = None
+    return start
+
+
+@cache
+def _own_threads(process: int) -> ThreadPoolExecutor:
     """By process, since a fork has none of its parent's threads."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="agilerl")
 
@@ -50,7 +62,7 @@ def cache_folder() -> Path:
 
 
 @cache
-def _kernel() -> Callable[[int, int], None]:
+def _kernel() -> Callable[[int], None]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     processor = {"cpu": llvm.get_host_cpu_name(), "features": _features()}
@@ -68,7 +80,7 @@ def _kernel() -> Callable[[int, int], None]:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
     kernel: Any = prototype(engine.get_function_address(_ENTRY))  # ctypes releases the GIL
     kernel.engine = engine  # which owns the code
     return kernel

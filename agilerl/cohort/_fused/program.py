@@ -18,7 +18,7 @@ from agilerl.cohort._graph import ACTIVATIONS, Graph
 from agilerl.cohort._member import Member
 
 #: The multiply-adds, about 0.1 ms, that make another thread worth waking.
-_WORK_FOR_A_THREAD = 3_000_000
+_WORK_FOR_A_THREAD = 2_000_000
 _Job: Any = type(
     "Job", (ctypes.Structure,), {"_fields_": [(n, ctypes.c_int64) for n in JOB.names or ()]}
 )
@@ -104,7 +104,7 @@ class Program:
         for name, table in self._tables.items():
             setattr(job, name, table.ctypes.data)
         self._calls, self._addresses = calls, self._tables["buffers"]["address"]
-        self._rooms: list[Tensor] = []
+        self._rooms = torch.empty(0, device="cpu")
 
     def _span(self, kind: str, name: str) -> tuple[Any, ...]:
         if kind == "network":
@@ -139,6 +139,7 @@ class Program:
         # The scratch comes after the tiles, since a transpose reads a whole block past their end.
         job.slopes, job.scratch = free, free + slopes
         job.sums = job.scratch + (TILES * LANES + 3 * widest) * LANES
+        job.room_size = _pitch(job.sums + job.sum_count + LANES)
         return table
 
     def run(
@@ -177,21 +178,20 @@ class Program:
                 memory.append(results[-1])
         self._addresses[:] = [tensor.data_ptr() for tensor in memory]
         self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
-        job.counts, job.taken, job.faulted = counts.ctypes.data, 0, 0
-        machine.run(ctypes.addressof(job), self._rooms_for(work))
+        job.counts, job.arrived, job.taken, job.faulted = counts.ctypes.data, 0, 0, 0
+        machine.run(ctypes.addressof(job), self._make_rooms(work))
         if job.faulted:
             raise IndexError("An index in the batch, such as an action, is out of range.")
         return tuple(results)
 
-    def _rooms_for(self, work: float) -> list[int]:
-        """The address of a room for each thread that this much work deserves."""
-        threads = max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
-        if threads > 1:
-            threads = min(threads, _threads_allowed())
-        while len(self._rooms) < threads:
-            size = self._job.sums + self._job.sum_count
-            self._rooms.append(torch.empty(size, dtype=torch.float32, device="cpu"))
-        return [room.data_ptr() for room in self._rooms[:threads]]
+    def _make_rooms(self, work: float) -> int:
+        """For as many threads as this much work deserves, whose number it returns."""
+        job, threads = self._job, max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
+        job.threads = threads if threads == 1 else min(threads, _threads_allowed())
+        if self._rooms.shape[0] < job.threads:
+            self._rooms = torch.empty(job.threads, job.room_size, dtype=torch.float32, device="cpu")
+            job.rooms = self._rooms.data_ptr()
+        return job.threads
 
 
 def _threads_allowed() -> int:

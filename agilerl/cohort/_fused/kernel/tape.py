@@ -23,21 +23,23 @@ from agilerl.cohort._fused.layout import BUFFER, INSTRUCTION, JOB, LANES, NONE, 
 
 
 def write_kernel(name: str) -> str:
-    """The IR of `name(job, room)`, whose arguments are addresses."""
+    """The IR of `name(job)`, which takes the job's address."""
     module = ir.Module()
-    with define(module, name, [LONG, LONG]) as (job, room):
-        _run(Record(JOB, Value(job)), Array.at(Value(room)))
+    with define(module, name, [LONG]) as (address,):
+        job = Record(JOB, Value(address))
+        with when((thread := _take(job, "arrived")) < job.threads):
+            _run(job, Array.at(job.rooms) + thread * job.room_size)
     return str(module)
+
+
+def _take(job: Record, counter: str) -> Value:
+    """Read a counter and add 1 to it, as one step among threads."""
+    return Value(write("atomic_rmw", "add", job.field(counter).pointer, LONG(1), "monotonic"))
 
 
 def _run(job: Record, room: Array) -> None:
     turn = Variable(0)
-
-    def take_turn() -> Value:
-        taken = write("atomic_rmw", "add", job.field("taken").pointer, LONG(1), "monotonic")
-        return turn.set(Value(taken)) < job.members
-
-    with as_long_as(take_turn):
+    with as_long_as(lambda: turn.set(_take(job, "taken")) < job.members):
         member = Member(job, Array.at(job.order, LONG)[turn], room)
         position = Variable(Array.at(job.firsts, LONG)[member.number])
         for update in loop(job.updates):
