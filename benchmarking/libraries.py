@@ -18,7 +18,7 @@ OFFLINE = {"WANDB_MODE": "offline", "HF_HUB_OFFLINE": "1"}
 
 def threads(count: int) -> dict[str, str]:
     """The environment variables that give each thread pool this size."""
-    return {f"{pool}_NUM_THREADS": str(count) for pool in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+    return {f"{pool}_NUM_THREADS": str(count) for pool in ("OMP", "MKL", "OPENBLAS")}
 
 
 ONE_THREAD = threads(1)

@@ -10,7 +10,7 @@ from agilerl.errors import SettingError
 from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import preset_for, request
 from agilerl.training._settings import is_setting, setting_names
-from agilerl.training.evolve import evolve
+from agilerl.training.evolve import evolve, read_on_main
 from agilerl.training.presets import PRESETS, Preset
 
 # flag: manifest key, placeholder, help
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
         if key in overrides:
             raise SettingError(f"{as_flag(name)} sets {key}, which another flag has set already.")
         overrides[key] = value
-    asked = request(arguments.source, overrides)
+    asked = request(read_on_main(arguments.source), overrides)
     _check_flags(preset_for(asked), [name for name in others if "." not in name], parser)
     return print_result(evolve(asked, run_dir=arguments.run_dir), as_json=arguments.json)
 

@@ -28,7 +28,7 @@ BEST = "best.pt"
 _HEADER = "run.json"
 _MANIFEST = "manifest.yaml"
 _LOCK = ".lock"
-_RECORDED_PACKAGES = ("torch", "numpy", "gymnasium", "numba")
+_RECORDED_PACKAGES = ("torch", "numpy", "gymnasium", "llvmlite")
 
 
 class RunFolder:

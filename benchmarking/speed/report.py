@@ -9,7 +9,7 @@ from benchmarking.speed.cases import Case, Topic
 from benchmarking.speed.machine import hardware
 from benchmarking.speed.tables import Measured
 
-PACKAGES = ("torch", "gymnasium", "numpy", "numba")
+PACKAGES = ("torch", "gymnasium", "numpy", "llvmlite")
 QUIET = 0.9  # The least CPU time over wall time in a run that had its core to itself.
 
 

@@ -96,6 +96,6 @@ class Results:
             return {path: path.stat().st_mtime_ns for path in cache.rglob("*") if path.is_file()}
 
         before = files()
-        variables = dict.fromkeys(["AGILERL_CACHE_DIR", "NUMBA_CACHE_DIR"], str(cache))
+        variables = {"AGILERL_CACHE_DIR": str(cache)}
         measurement = execute(run, self.scale, seed, self.cores, variables)
         return measurement | {"compiled": files() != before}
