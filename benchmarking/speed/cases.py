@@ -110,7 +110,7 @@ CASES = [
     Case(
         Topic.MEMBERS,
         "ppo-members",
-        "`ppo-cartpole` with generations of 4,096 steps",
+        "`ppo-cartpole`",
         Run(OURS, "scaling.members 80"),
         Run(OURS, "scaling.members 8", REPEATS),
     ),

@@ -3,27 +3,21 @@
 from contextlib import closing
 from statistics import mean
 from typing import Any
-from unittest import mock
 
 from benchmarking.speed.jobs import group, populations
 from benchmarking.speed.jobs.arithmetic import Tally
-from benchmarking.workloads import NET, NUM_ENVS, PPO, WORKLOADS
-
-SHORT = "ppo-cartpole-short"
-short_generations = mock.patch.dict(
-    WORKLOADS, {SHORT: ("PPO", "CartPole-v1", PPO, NET, 8, 4096, ["lr"])}
-)
+from benchmarking.workloads import NUM_ENVS, WORKLOADS
 
 
-@short_generations
 def members(count: str, scale: float, seed: int) -> dict[str, Any]:
     """A population of any size, with its arithmetic as the measure of its work."""
     tally = Tally()
-    measurement = populations.evolve(SHORT, scale, seed, members=int(count), observer=tally.add)
+    measurement = populations.evolve(
+        "ppo-cartpole", scale, seed, members=int(count), observer=tally.add
+    )
     return measurement | {"multiply_adds": tally.multiply_adds}
 
 
-@short_generations
 def cores(count: str, scale: float, seed: int) -> dict[str, Any]:
     """A population on whatever threads or ranks this process was given.
 
@@ -31,7 +25,7 @@ def cores(count: str, scale: float, seed: int) -> dict[str, Any]:
     """
     with group.joined() as ranks:
         measurement = populations.train(
-            SHORT, scale, seed, lambda *_: group.start_together(), int(count)
+            "ppo-cartpole", scale, seed, lambda *_: group.start_together(), int(count)
         )
     ends = measurement["first_parameters"], measurement["last_parameters"]
     return measurement | {"ranks": ranks, "mean_parameters": mean(ends)}
