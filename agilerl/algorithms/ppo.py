@@ -73,6 +73,7 @@ class PPO(RLAlgorithm):
     }
     _FAMILY = "on-policy"
     _MUTATES_ACTIVATION = False
+    _OVERRIDABLE = (*RLAlgorithm._OVERRIDABLE, "evaluate_actions")
 
     gae_lambda: float
     num_envs: int

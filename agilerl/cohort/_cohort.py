@@ -68,7 +68,7 @@ class Cohort(Generic[M]):
         return self._read(optimizer, lambda m: getattr(m, optimizer).param_groups[0]["lr"])
 
     def constant(self, name: str, value: float) -> Tensor:  # [member]
-        return self._tensor(f"={name}", [value] * len(self))
+        return self._tensor(f"={name}", [float(value)] * len(self))
 
     def refresh_settings(self) -> None:
         """Bring every tensor that `setting` and `rate` have given up to date, in place."""
@@ -154,17 +154,22 @@ class Cohort(Generic[M]):
 
 def layout(member: Member) -> Hashable:
     """Stackable members with equal layouts can share an arena, whatever their sizes."""
-    networks = member._networks()
-    graphs = [read_graph([network]) for network in networks.values()]
     groups = {name: o.param_groups[0] for name, o in member._optimizers().items()}
     return (
         member.torch_device,
         member.precision,
         member._replicas is None,
-        tuple(by_encoder(member, tuple(networks))),
-        tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs),
+        network_layout(member),
         tuple((name, tuple(group["betas"]), group["eps"]) for name, group in groups.items()),
     )
+
+
+def network_layout(member: Member) -> Hashable:
+    """Which networks share an encoder, and how many numbers each takes and gives."""
+    networks = member._networks()
+    graphs = [read_graph([network]) for network in networks.values()]
+    ends = tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs)
+    return tuple(by_encoder(member, tuple(networks))), ends
 
 
 def by_encoder(member: Member, networks: tuple[str, ...]) -> list[tuple[str, ...]]:

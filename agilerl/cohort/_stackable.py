@@ -25,7 +25,9 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOKS]
 _own_hooks = itemgetter(*_HOOKS)
 _HOLDERS = ("_modules", "_parameters", "_buffers")
-_requires_grad, _backward_hooks = attrgetter("requires_grad"), attrgetter("_backward_hooks")
+_own_tables, _own_parameters = itemgetter("_modules", *_HOOKS), itemgetter("_parameters")
+_requires_grad = attrgetter("requires_grad")
+_tensor_hooks = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 _mean = itemgetter("exp_avg")
 _CALLS = ("forward", "forward_head", "extract_features")
 _adam_options = itemgetter("weight_decay", "amsgrad", "maximize")
@@ -170,12 +172,15 @@ class Watch:
 
     def _marks(self, member: Member) -> list[Any]:
         own = vars(member)
-        marks = [member.backend, member.precision, len(own), *map(id, map(own.get, self._names))]
+        marks: list[Any] = [member.backend, member.precision, member._why_alone(), len(own)]
+        marks += map(id, map(own.get, self._names))
         marks += any(self._hollow), any(self._hooks), *map(len, self._owns)
         marks += map(id, chain(*self._contents))
+        marks += map(_own_tables, self._owns)  # a table that was replaced, and now differs
+        marks += map(id, map(_own_parameters, self._owns))
         marks += map(Tensor.data_ptr, self._tensors)
         marks += map(_requires_grad, self._tensors)
-        marks.append(any(map(_backward_hooks, self._tensors)))
+        marks.append(any(chain(*map(_tensor_hooks, self._tensors))))
         for optimizer in self._optimizers:
             group = optimizer.param_groups[0]
             marks += len(group["params"]), group.get("betas"), group.get("eps")

@@ -53,6 +53,16 @@ def same_layout(first: spaces.Space, second: spaces.Space) -> bool:
     )
 
 
+def signature(space: spaces.Space) -> tuple[Any, ...]:
+    """Equal for spaces that hold exactly the same values."""
+
+    def limits(part: spaces.Space) -> Iterator[bytes]:
+        for name in "low", "high", "n", "nvec", "start":
+            yield np.asarray(getattr(part, name, 0)).tobytes()
+
+    return tuple((path, type(p), p.shape, p.dtype, *limits(p)) for path, p in leaves(space))
+
+
 def is_image(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3
 

@@ -1,5 +1,8 @@
 """Functions that the fused back end traces, against torch running them."""
 
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._fused import machine, program
+from agilerl.cohort._fused import backend, machine, program
 from agilerl.cohort._fused.layout import KINDS
 from agilerl.cohort._schedule import Schedule
 from agilerl.spaces._observations import map_tree
@@ -161,10 +164,10 @@ def test_a_changed_setting_or_switch_takes_effect():
     assert_same(agent, twin)
 
 
-def repeated(subject, agents, backend):
+def repeated(subject, agents, name):
     torch.manual_seed(1)
     data = map_tree(lambda t: t[0], subject.batch(agents[0], 1, 600))
-    cohort = Cohort([agent.clone() for agent in agents], backend)
+    cohort = Cohort([agent.clone() for agent in agents], name)
     schedule = Schedule.passes([200, 50, 0], [150, 16, 8], [2, 1, 1], stride=200)
     return cohort, cohort.repeat(subject.cls._update, data, schedule)
 
@@ -185,6 +188,7 @@ def test_threads_change_no_bit(subject, openmp, monkeypatch):
     agents = members(subject)
     alone, expected = repeated(subject, agents, "fused")
     monkeypatch.setattr(program, "_WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(program, "_WORK_AT_A_STRETCH", 100_000)  # and pausing for Ctrl-C
     monkeypatch.setattr(program, "_threads_allowed", lambda: 3)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     if not openmp:
@@ -210,3 +214,60 @@ def test_a_schedule_past_the_datas_end_is_refused():
     data = map_tree(lambda t: t[0], DQN.batch(cohort.lead, 1, 4))
     with pytest.raises(IndexError, match="4 rows"):
         cohort.repeat(DQN.cls._update, data, Schedule.of([np.array([[0, 4]])]))
+
+
+def test_a_tape_serves_later_cohorts_but_no_other_space(monkeypatch):
+    traces, original = [], backend.trace
+    monkeypatch.setattr(backend, "_tapes", {})
+    monkeypatch.setattr(backend, "trace", lambda *a: traces.append(1) or original(*a))
+    for start, width, count in (0, 16, 1), (0, 20, 1), (2, 16, 2):
+        agent = DQN.make(action_space=spaces.Discrete(3, start=start), net_config=net([width]))
+        twin, batch = agent.clone(), map_tree(lambda t: t[0], DQN.batch(agent, 1, 8))
+        twin.backend, batch["action"] = "modules", batch["action"] + start
+        assert agent.learn(batch) == pytest.approx(twin.learn(batch), 1e-4)
+        assert len(traces) == count
+
+
+def test_learning_without_gradients_is_an_error():
+    agent = DQN.practise(DQN.make())
+    before = agent.clone()
+    with torch.no_grad(), pytest.raises(RuntimeError, match="grad"):
+        DQN.practise(agent)
+    assert_same(agent, before)
+
+
+def test_no_gradient_passes_a_clamped_nan():
+    agent = PPO.make()
+    batch = PPO.batch(agent, 1, 8)
+    batch["log_prob"][0, 3], batch["valid"][0, 3] = np.nan, False
+    agent._cohort().use_rows([8])
+    PPO.update(agent._cohort(), batch)
+    assert all(parameter.isfinite().all() for parameter in agent.actor.parameters())
+
+
+def test_threads_may_share_an_agent():
+    agent, obs = PPO.make(), np.random.randn(2, 64, 5).astype(np.float32)
+    expected = [agent.get_action(rows)[3] for rows in obs]
+    with ThreadPoolExecutor(2) as pool:
+        values = list(pool.map(lambda i: agent.get_action(obs[i % 2])[3], range(400)))
+    np.testing.assert_array_equal(values, expected * 200)
+
+
+def test_an_epsilon_that_decays_in_place_is_followed():
+    agent, obs, epsilon = DQN.make(), np.zeros((200, 5), np.float32), torch.tensor(1.0)
+    assert len(set(agent.get_action(obs, epsilon))) == 3
+    assert len(set(agent.get_action(obs, epsilon.mul_(1e-9)))) == 1
+
+
+def test_replaced_tables_of_hooks_and_layers_are_noticed():
+    agent, obs, calls = PPO.make(), np.ones(5, np.float32), []
+    agent.get_action(obs)
+    layers = agent.critic.head_net.model
+    layers._modules = {**layers._modules, "extra": torch.nn.Softsign()}
+    expected = agent.critic(agent.preprocess_observation(obs)).item()
+    assert agent.get_action(obs)[3] == pytest.approx(expected, abs=1e-6)
+    layers._forward_hooks = OrderedDict()
+    agent.get_action(obs)
+    layers.register_forward_hook(lambda *_: calls.append(1))
+    agent.get_action(obs)
+    assert calls == [1]

@@ -225,7 +225,7 @@ class EvolvableAlgorithm:
         if self._shared is not None and self._shared() is not None:
             # Called in mid-generation, as self-play does. Its weights must stay where they are.
             return Cohort([self], "modules")
-        if self._solo is None:
+        if self._solo is None or self._marks is None:
             # Through a proxy, so that dropping the agent frees it at once.
             self._solo = Cohort([weakref.proxy(self)], self._backend()[0])
         elif self._marks.sees_change(self):

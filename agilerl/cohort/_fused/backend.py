@@ -5,20 +5,25 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
+from gymnasium import Space
 from torch import Tensor
 
 from agilerl.cohort._backend import Function, Rows, form
-from agilerl.cohort._cohort import Cohort
+from agilerl.cohort._cohort import Cohort, network_layout
 from agilerl.cohort._fused.assemble import Tape
 from agilerl.cohort._fused.layout import Op
 from agilerl.cohort._fused.program import Networks, Program
 from agilerl.cohort._fused.trace import Buffer, Call, Setting, Step, Trace, trace
 from agilerl.cohort._graph import Graph, read_graph
-from agilerl.cohort._member import Member
+from agilerl.cohort._member import Member, trained_by
 from agilerl.cohort._schedule import Schedule
 from agilerl.cohort._stacked import StackedBackend
+from agilerl.spaces._observations import signature
 
 _log = logging.getLogger("agilerl")
+#: For each kind of call that has been traced, its tape, or None if it cannot have one.
+_tapes: dict[Hashable, Tape | None] = {}
+_MOST_TAPES = 64
 
 
 class FusedBackend(StackedBackend):
@@ -76,13 +81,22 @@ class FusedBackend(StackedBackend):
             return None, leaves
         modes = lead._switches(), lead._replicas is None, torch.is_grad_enabled()
         if (key := (function, shapes, modes, *numbers)) not in self._traced:
-            try:
-                traced = trace(cohort, self._graphs, function, inputs, list(numbers), leading)
-                self._traced[key] = self._link(traced)
-            except Exception as error:  # if the function is at fault, torch will say so
-                _log.debug("%s runs in torch, because %s.", function.__qualname__, str(error))
-                self._traced[key] = None
+            # Tracing takes milliseconds, and every generation brings a new cohort.
+            kind = key, _structure(lead)
+            if kind not in _tapes:
+                if len(_tapes) >= _MOST_TAPES:
+                    _tapes.clear()
+                _tapes[kind] = self._record(cohort, function, inputs, list(numbers), leading)
+            tape = _tapes[kind]
+            self._traced[key] = None if tape is None else self._link(tape)
         return self._traced[key], leaves
+
+    def _record(self, cohort: Cohort, function: Function, *arguments: Any) -> Tape | None:
+        try:
+            return Tape(trace(cohort, self._graphs, function, *arguments))
+        except Exception as error:  # if the function is at fault, torch will say so
+            _log.debug("%s runs in torch, because %s.", function.__qualname__, str(error))
+            return None
 
     def _graphs(self, networks: tuple[str, ...]) -> Sequence[Graph]:
         return self._tables(networks).graphs
@@ -93,8 +107,8 @@ class FusedBackend(StackedBackend):
             self._networks[networks] = Networks(self.arena, graphs)
         return self._networks[networks]
 
-    def _link(self, traced: Trace) -> Program:
-        return Program(Tape(traced), self.arena, self.members, self._tables)
+    def _link(self, tape: Tape) -> Program:
+        return Program(tape, self.arena, self.members, self._tables)
 
     # Under autograd.
 
@@ -104,9 +118,17 @@ class FusedBackend(StackedBackend):
     def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
         if (key := (optimizer, max_norm is None)) not in self._steps:
             clip = None if max_norm is None else Setting("constant", "max_norm")
-            self._steps[key] = self._link(Trace(changes=[Step(optimizer, [], None, clip)]))
+            self._steps[key] = self._link(Tape(Trace(changes=[Step(optimizer, [], None, clip)])))
         settings = [lr] if max_norm is None else [lr, max_norm.float().expand_as(lr).contiguous()]
         self._steps[key].run([], settings, rows.array)
+
+
+def _structure(member: Member) -> Hashable:
+    """All that a trace sees of a member, apart from its switches."""
+    optimizers = member._optimizers()
+    spaces = (signature(value) for value in vars(member).values() if isinstance(value, Space))
+    trained = ((name, *trained_by(member, optimizer)) for name, optimizer in optimizers.items())
+    return member.__class__, *spaces, *trained, network_layout(member)
 
 
 def _settings(cohort: Cohort, program: Program, numbers: dict[str, float]) -> list[Tensor]:

@@ -90,6 +90,8 @@ JOB = _record(
     # Member m's batches have counts[m, :] rows. They follow each other from position firsts[m],
     # and `index`, if there is one, gives the row at each position.
     "updates counts firsts index "
+    # The updates to make in this call.
+    "first_update last_update "
     # Each thread has a room. Where its parts begin, and the size of a tile of registers.
     "threads rooms room_size sums sum_count slopes scratch pitch "
     # Threads count themselves in, and take the members in this order.

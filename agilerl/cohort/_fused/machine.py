@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import os
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -20,11 +21,13 @@ from agilerl.storage._atomic import write_atomically
 
 _ENTRY = "agilerl_run"
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_LOADING = threading.Lock()
 
 
 def run(job: int, threads: int) -> None:
     """Run the job at this address. Threads that find no room or no member left return at once."""
-    kernel = _kernel()
+    with _LOADING:
+        kernel = _kernel()
     if threads == 1:
         kernel(job)
     elif on_torchs_threads := _openmp():

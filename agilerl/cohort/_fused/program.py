@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from agilerl.cohort._member import Member
 
 #: The multiply-adds, about 0.1 ms, that make another thread worth waking.
 _WORK_FOR_A_THREAD = 2_000_000
+#: And those, about 0.3 s, after which a thread returns, so that Python can notice Ctrl-C.
+_WORK_AT_A_STRETCH = 10_000_000_000
 _Job: Any = type(
     "Job", (ctypes.Structure,), {"_fields_": [(n, ctypes.c_int64) for n in JOB.names or ()]}
 )
@@ -104,7 +107,7 @@ class Program:
         for name, table in self._tables.items():
             setattr(job, name, table.ctypes.data)
         self._calls, self._addresses = calls, self._tables["buffers"]["address"]
-        self._rooms = torch.empty(0, device="cpu")
+        self._rooms, self._lock = torch.empty(0, device="cpu"), threading.Lock()
 
     def _span(self, kind: str, name: str) -> tuple[Any, ...]:
         if kind == "network":
@@ -153,45 +156,57 @@ class Program:
 
         The kernel trusts that the inputs have these rows, and the shapes that were traced.
         """
-        job, firsts = self._job, self._tables["firsts"]
+        firsts: Any
         if index is None:
             most = max(counts.tolist())
-            shape, job.updates, job.index = (self._members, most), 1, 0
-            firsts[:] = [member * most for member in range(self._members)]
+            shape, firsts = (self._members, most), [m * most for m in range(self._members)]
             work = self._mean_cost * self._members * most
         else:
             rows = counts.sum(1)
-            shape, job.updates, job.index = index.shape, counts.shape[1], index.ctypes.data
-            firsts[:] = rows.cumsum() - rows
-            self._tables["order"][:] = np.argsort(-rows * self._costs)  # the longest first
-            work = rows @ self._costs
+            shape, firsts, work = index.shape, rows.cumsum() - rows, rows @ self._costs
+        memory, results = self._allocate(inputs, shape, counts.shape)
+        with self._lock:  # the tables and the rooms serve one call at a time
+            job = self._job
+            self._addresses[:] = [tensor.data_ptr() for tensor in memory]
+            self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
+            self._tables["firsts"][:], job.counts = firsts, counts.ctypes.data
+            job.updates, job.index = 1, 0
+            if index is not None:
+                job.updates, job.index = counts.shape[1], index.ctypes.data
+                self._tables["order"][:] = np.argsort(-rows * self._costs)  # the longest first
+            self._launch(work)
+        return results
+
+    def _allocate(
+        self, inputs: Sequence[Tensor], rows: tuple[int, ...], batches: tuple[int, ...]
+    ) -> tuple[list[Tensor], tuple[Tensor, ...]]:
+        """A tensor for each of the tape's buffers, and those that are its results."""
         given, memory, results = iter(inputs), [], []
         for role, row, dtype, draw in self.tape.buffers:
             if role == "input":
                 memory.append(next(given).contiguous())
             elif draw is not None:
-                memory.append(draw(shape + row, dtype=dtype, device="cpu"))
+                memory.append(draw(rows + row, dtype=dtype, device="cpu"))
             else:
-                size = counts.shape if role == "mean" else shape + row
+                shape = batches if role == "mean" else rows + row
                 kind = np.int64 if dtype is torch.int64 else np.float32
-                results.append(torch.from_numpy(np.zeros(size, kind)))  # quicker than torch's
+                results.append(torch.from_numpy(np.zeros(shape, kind)))  # quicker than torch's
                 memory.append(results[-1])
-        self._addresses[:] = [tensor.data_ptr() for tensor in memory]
-        self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
-        job.counts, job.arrived, job.taken, job.faulted = counts.ctypes.data, 0, 0, 0
-        machine.run(ctypes.addressof(job), self._make_rooms(work))
-        if job.faulted:
-            raise IndexError("An index in the batch, such as an action, is out of range.")
-        return tuple(results)
+        return memory, tuple(results)
 
-    def _make_rooms(self, work: float) -> int:
-        """For as many threads as this much work deserves, whose number it returns."""
+    def _launch(self, work: float) -> None:
         job, threads = self._job, max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
         job.threads = threads if threads == 1 else min(threads, _threads_allowed())
         if self._rooms.shape[0] < job.threads:
             self._rooms = torch.empty(job.threads, job.room_size, dtype=torch.float32, device="cpu")
-            job.rooms = self._rooms.data_ptr()
-        return job.threads
+        job.rooms, job.faulted = self._rooms.data_ptr(), 0
+        stride = -(-job.updates // (1 + int(work // (job.threads * _WORK_AT_A_STRETCH))))
+        for first in range(0, job.updates, stride):
+            job.first_update, job.last_update = first, min(first + stride, job.updates)
+            job.arrived = job.taken = 0
+            machine.run(ctypes.addressof(job), job.threads)
+            if job.faulted:
+                raise IndexError("An index in the batch, such as an action, is out of range.")
 
 
 def _threads_allowed() -> int:

@@ -109,8 +109,8 @@ class ScalarGraph:
         return [self.node(PART, [node], position) for position in range(count)]
 
     def mean(self, value: Scalar, weight: Scalar) -> Scalar:
-        weight = weight.detach() * self.node(Op.LIVE, per_row=True)
-        return self.node(MEAN, [value * weight, weight])
+        live, weight = self.node(Op.LIVE, per_row=True), weight.detach()
+        return self.node(MEAN, [live.where(value * weight, 0), live * weight])
 
     def apply(self, op: Op | str, *values: Any) -> Scalar:
         operands = [self.lift(value) for value in values]

@@ -28,6 +28,8 @@ def _minimum(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _clamp(x: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> Scalar:
+    if x.differentiable:  # as in torch, no gradient passes a NaN
+        x = x.equals(x).where(x, x.detach())
     x = x if min is None else (x < min).where(min, x)
     return x if max is None else (x > max).where(max, x)
 

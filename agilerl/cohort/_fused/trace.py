@@ -156,6 +156,8 @@ class _Tracer:
 
     def step(self, optimizer: str, loss: Symbol, max_grad_norm: Symbol | None = None) -> None:
         (mean,) = loss.scalars
+        if not mean.differentiable:
+            raise Untraceable("its loss has no gradient")
         if mean.op != MEAN or mean.age != len(self.trace.changes) or self.lead._replicas:
             raise Untraceable("its loss is not this process's mean over the present outputs")
         trained = set(trained_by(self.lead, getattr(self.lead, optimizer)))

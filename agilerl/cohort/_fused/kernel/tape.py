@@ -42,10 +42,10 @@ def _run(job: Record, room: Array) -> None:
     with as_long_as(lambda: turn.set(_take(job, "taken")) < job.members):
         member = Member(job, Array.at(job.order, LONG)[turn], room)
         position = Variable(Array.at(job.firsts, LONG)[member.number])
-        for update in loop(job.updates):
+        for update in loop(job.last_update):
             batch = member.number * job.updates + update
             rows = Array.at(job.counts, LONG)[batch]
-            with when(rows > 0):
+            with when((rows > 0) & (update >= job.first_update)):
                 _update(member, batch, position, rows)
             position += rows
         with when(member.faults != 0):
