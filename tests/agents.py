@@ -1,4 +1,4 @@
-"""What the shared suite needs to know about each algorithm. A new one adds a `Subject` here."""
+"""What the shared suite needs to know about an algorithm. A new one goes in `tests/subjects`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

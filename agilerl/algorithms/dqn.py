@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from agilerl.algorithms.core._acting import acting
+from agilerl.algorithms.core._acting import Exploration, acting, choose
 from agilerl.algorithms.core._settings import COUNT, FRACTION, POSITIVE, RATE, network_settings
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
@@ -117,6 +117,14 @@ class DQN(RLAlgorithm):
             explores = torch.rand_like(q[..., :1]) < epsilon[:, None, None]
             q = torch.where(explores, torch.rand_like(q), q)
         return (best_action(q, mask),)
+
+    @classmethod
+    def _explore(
+        cls, cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
+    ) -> tuple[np.ndarray, np.ndarray]:
+        epsilon = 1.0 if exploration.at_random else exploration.epsilon
+        action = choose(cohort, obs, mask, epsilon=epsilon)
+        return action, action
 
     @staticmethod
     def _descend(cohort: Cohort, batch: ReplayBatch) -> Tensor:  # [member]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from agilerl.algorithms.core import _settings as domain
 from agilerl.algorithms.core._acting import acting
+from agilerl.algorithms.core._annealing import Annealing, linear
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
@@ -18,7 +19,13 @@ from agilerl.cohort._schedule import Schedule
 from agilerl.components._rollout import Rollout
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.errors import SettingError
-from agilerl.losses._policy import approximate_kl, clipped_policy_loss, standardise
+from agilerl.losses._policy import (
+    approximate_kl,
+    clipped_policy_loss,
+    clipped_value_loss,
+    standardise,
+    standardise_groups,
+)
 from agilerl.networks.actors import StochasticActor
 from agilerl.networks.base import EvolvableNetwork
 from agilerl.networks.value_networks import ValueNetwork
@@ -52,6 +59,10 @@ class PPO(RLAlgorithm):
         share_encoders: The critic uses the actor's encoder, if both have one of the same shape.
         num_envs: How many environments `rollout_buffer` has room for.
         use_rollout_buffer: Keep a `rollout_buffer`, for `collect_rollouts` and `learn()`.
+        anneal_lr: In the built-in loop, lower the learning rate linearly to 0 at `max_steps`.
+        clip_vloss: The value gains nothing by moving more than `clip_coef` from the rollout's.
+        advantage_norm: Standardise advantages over each "rollout" or "minibatch", or "none".
+        adam_eps: The term that Adam adds to its denominator.
         backend: "auto", or one of "fused", "graphs", "eager" and "modules".
         precision: Of the networks' arithmetic: "float32", "tf32" or "bf16".
     """
@@ -70,6 +81,8 @@ class PPO(RLAlgorithm):
         "target_kl": domain.OPTIONAL_NON_NEGATIVE,
         "update_epochs": domain.COUNT,
         "num_envs": domain.COUNT,
+        "advantage_norm": domain.Choice(("rollout", "minibatch", "none")),
+        "adam_eps": domain.POSITIVE,
     }
     _FAMILY = "on-policy"
     _MUTATES_ACTIVATION = False
@@ -78,6 +91,9 @@ class PPO(RLAlgorithm):
     gae_lambda: float
     num_envs: int
     use_rollout_buffer: bool
+    anneal_lr: bool
+    clip_vloss: bool
+    advantage_norm: str
 
     def __init__(
         self,
@@ -113,6 +129,10 @@ class PPO(RLAlgorithm):
         bptt_sequence_type: BPTTSequenceType | str = BPTTSequenceType.CHUNKED,
         max_seq_len: int | None = None,
         *,
+        anneal_lr: bool = False,
+        clip_vloss: bool = False,
+        advantage_norm: str = "rollout",
+        adam_eps: float = 1e-8,
         backend: str = "auto",
         precision: str = "float32",
     ) -> None:
@@ -141,6 +161,10 @@ class PPO(RLAlgorithm):
             share_encoders=share_encoders,
             num_envs=num_envs,
             use_rollout_buffer=use_rollout_buffer,
+            anneal_lr=anneal_lr,
+            clip_vloss=clip_vloss,
+            advantage_norm=advantage_norm,
+            adam_eps=adam_eps,
         )
         self.mut, self.net_config = mut, copy.deepcopy(net_config)
         self.recurrent, self.max_seq_len = recurrent, max_seq_len
@@ -215,18 +239,32 @@ class PPO(RLAlgorithm):
         return (cohort.forward(cohort.lead._encode(obs), "critic")[0].squeeze(-1),)
 
     @classmethod
+    def _reassess(cls, cohort: Cohort, batch: dict[str, Any]) -> Sequence[Tensor]:
+        """The present log-probability of each row's action, the entropy and the value."""
+        if cohort.lead._overrides("evaluate_actions"):
+            return cohort.lead._own_evaluation(batch)
+        policy, value = cls._assess(cohort, batch["obs"], batch.get("mask"))
+        return policy.log_prob(batch["action"]), policy.entropy(), value
+
+    @classmethod
+    def _value_loss(cls, cohort: Cohort, value: Tensor, batch: dict[str, Any]) -> Tensor:
+        """For each row. A variant adds its further terms here."""
+        if cohort.lead.clip_vloss:
+            clip = cohort.setting("clip_coef")
+            error = clipped_value_loss(value, batch["value"], batch["return"], clip)
+        else:
+            error = (value - batch["return"]).square()
+        return 0.5 * cohort.setting("vf_coef")[:, None] * error
+
+    @classmethod
     def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, ...]:
         """One step. Returns the loss, the entropy and the divergence from the old policy."""
-        if cohort.lead._overrides("evaluate_actions"):
-            log_prob, entropy, value = cohort.lead._own_evaluation(batch)
-        else:
-            policy, value = cls._assess(cohort, batch["obs"], batch.get("mask"))
-            log_prob, entropy = policy.log_prob(batch["action"]), policy.entropy()
+        log_prob, entropy, value = cls._reassess(cohort, batch)
         # A row that is not valid may hold anything, and must not overflow.
         log_ratio = (log_prob - batch["log_prob"]).clamp(max=20)
         rows = (
             clipped_policy_loss(log_ratio, batch["advantage"], cohort.setting("clip_coef"))
-            + 0.5 * cohort.setting("vf_coef")[:, None] * (value - batch["return"]).square()
+            + cls._value_loss(cohort, value, batch)
             - cohort.setting("ent_coef")[:, None] * entropy
         )
         loss = cohort.mean(rows, batch["valid"])
@@ -240,22 +278,30 @@ class PPO(RLAlgorithm):
         cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int]
     ) -> dict[str, Tensor]:
         """Every member's passes over its `sizes` rows. Returns its mean loss and first entropy."""
-        rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
+        if cohort.lead.clip_vloss:
+            rows = rows | {"value": rows["return"] - rows["advantage"]}
+        if cohort.lead.advantage_norm == "rollout":
+            rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
+        by_batch = cohort.lead.advantage_norm == "minibatch"
         data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+        advantage = data["advantage"]
         members, stride = cohort.members, rows["valid"].shape[1]
         left = np.array([m.update_epochs * (n > 0) for m, n in zip(members, sizes, strict=True)])
         limits = np.array([np.inf if m.target_kl is None else m.target_kl for m in members])
         losses, entropies, updates = [], [], 0
         while left.any():
             # A member with a limit makes one pass at a time, and stops if it has gone too far.
-            passes = np.where(limits < np.inf, left > 0, left)
+            passes = np.where(by_batch | (limits < np.inf), left > 0, left)
             schedule = Schedule.passes(sizes, [m.batch_size for m in members], passes, stride)
+            if by_batch:
+                batch = as_tensor(schedule.batch_of(len(advantage)), cohort.device)
+                data["advantage"] = standardise_groups(advantage, data["valid"], batch)
             loss, entropy, divergence = cohort.repeat(cls._update, data, schedule)
             taken = np.count_nonzero(schedule.counts, axis=1)
             losses.append(loss.sum(1))
             entropies.append(entropy[:, 0])
             updates, left = updates + taken, left - passes
-            if left.any():
+            if left[limits < np.inf].any():
                 last = divergence[range(len(members)), taken - 1]
                 if replicas := cohort.lead._replicas:
                     replicas.average_(last)
@@ -275,7 +321,10 @@ class PPO(RLAlgorithm):
         )
 
     def _switches(self) -> Hashable:
-        return super()._switches(), self._squashes
+        return super()._switches(), self._squashes, self.clip_vloss, self.advantage_norm
+
+    def _schedules(self, max_steps: int) -> dict[str, Annealing]:
+        return {"lr": linear(self.lr, 0, max_steps)} if self.anneal_lr else {}
 
     def _has_own_buffer(self) -> bool:
         replaced = (

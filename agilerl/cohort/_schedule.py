@@ -34,6 +34,12 @@ class Schedule:
         counts = np.array([own + [0] * (updates - len(own)) for own in batches], np.int64)
         return cls(np.concatenate(orders), counts)
 
+    def batch_of(self, rows: int) -> np.ndarray:
+        """For a single pass: one row of its batch, for each row. A row in no batch has itself."""
+        sizes, leaders = self.counts[self.counts > 0], np.arange(rows)
+        leaders[self.index] = self.index[sizes.cumsum() - sizes].repeat(sizes)
+        return leaders
+
     def check(self, members: int, rows: int) -> None:
         """For a back end that would read past the data's end without noticing."""
         arrays = self.index, self.counts

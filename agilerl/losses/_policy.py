@@ -16,6 +16,12 @@ def clipped_policy_loss(
     return torch.where((ratio.detach() - bound) * advantage > 0, bound, ratio) * -advantage
 
 
+def clipped_value_loss(value: Tensor, old: Tensor, target: Tensor, clip: Tensor) -> Tensor:
+    """The squared error [member, row], or if it is larger, that within `clip` [member] of `old`."""
+    near = old + torch.minimum(torch.maximum(value - old, -clip[:, None]), clip[:, None])
+    return torch.maximum((value - target).square(), (near - target).square())
+
+
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """An unbiased, non-negative estimate of KL(old, new) from samples of the old policy."""
     return log_ratio.expm1() - log_ratio
@@ -49,3 +55,15 @@ def standardise(values: Tensor, valid: Tensor) -> Tensor:
     centred = (values - values.double().sum(1, keepdim=True).div(count).float()) * valid
     deviation = (centred.square().sum(1, keepdim=True) / (count - 1)).sqrt()
     return torch.where(count > 1, centred / (deviation + 1e-8), values)
+
+
+def standardise_groups(values: Tensor, valid: Tensor, group: Tensor) -> Tensor:
+    """`standardise` for flat rows, within each group. Groups are numbered below `len(values)`."""
+
+    def total(each: Tensor) -> Tensor:
+        return torch.zeros_like(each).index_add_(0, group, each)[group]
+
+    values, count = torch.where(valid, values, 0).double(), total(valid.double())
+    centred = (values - total(values) / count) * valid
+    deviation = (total(centred.square()) / (count - 1)).sqrt()
+    return torch.where(count > 1, centred / (deviation + 1e-8), values).float()

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from agilerl.cohort._cohort import Cohort
@@ -39,17 +38,17 @@ def remember(memory: ReplayBuffer, obs: Any, action: np.ndarray, step: Step, swa
         memory.add(tensor_dict(nest(fields), [int(valid.sum())], memory.device))
 
 
-def replay(memory: ReplayBuffer, cohort: Cohort, owed: Sequence[int]) -> Tensor:  # [member]
+def replay(memory: ReplayBuffer, cohort: Cohort, owed: Sequence[int]) -> dict[str, Tensor]:
     """The updates that each member owes, each on a batch of its own. Returns the summed losses."""
     lead = cohort.lead
     if not any(owed):
-        return torch.zeros(len(cohort), device=cohort.device)
+        return {}
     if len(cohort) == 1 and (lead._why_alone() or not is_library_method(memory, "sample")):
         losses = [lead.learn(memory.sample(lead.batch_size)) for _ in range(owed[0])]
         total = sum(float(loss) if isinstance(loss, Real) else np.nan for loss in losses)
-        return as_tensor([total], cohort.device)
+        return {"loss": as_tensor([total], cohort.device)}
     batches = [
         memory._draw(min(member.batch_size, len(memory)), count)
         for member, count in zip(cohort.members, owed, strict=True)
     ]
-    return cohort.repeat(lead._update, nest(memory._fields), Schedule.of(batches))[0].sum(1)
+    return lead._replay(cohort, nest(memory._fields), Schedule.of(batches))

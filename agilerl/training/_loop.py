@@ -99,7 +99,7 @@ def run_generations(
             stack.callback(reporter.close)
         stack.callback(trainer.close)
         evo_steps = COUNT.check("evo_steps", evo_steps)
-        max_steps = int(np.ceil(NON_NEGATIVE.check("max_steps", max_steps)))
+        max_steps = trainer.max_steps = int(np.ceil(NON_NEGATIVE.check("max_steps", max_steps)))
         loop = _Loop(trainer, evo_steps, tournament, mutation, reporters, folder, keep_elite, world)
         loop.members_seen |= callback is not None
         run = loop.begin(list(population))

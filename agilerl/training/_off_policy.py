@@ -1,15 +1,16 @@
 """How off-policy algorithms train for a generation."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from agilerl import work
-from agilerl.algorithms.core._acting import choose, legal, observed
+from agilerl.algorithms.core._acting import Exploration, legal, observed
 from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core._settings import FRACTION, NON_NEGATIVE
 from agilerl.algorithms.core.base import RLAlgorithm
@@ -21,6 +22,7 @@ from agilerl.ranks._world import World
 from agilerl.rollouts._replay import remember, replay
 from agilerl.training._memory import FOR_REPLAY, FOR_UPDATES
 from agilerl.training._saved_replay import SavedReplay
+from agilerl.training._schedules import scheduled
 from agilerl.training._trainer import Progress, Trained, Trainer
 
 
@@ -81,26 +83,34 @@ class OffPolicyTrainer(Trainer):
     def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
         cohort, length = group.cohort, max(1, steps // self.num_envs)
         space, live = cohort.lead.action_space, np.ones((len(cohort), self.num_envs), bool)
-        losses, updates = torch.zeros(len(cohort), device=cohort.device), np.zeros(len(cohort))
+        losses, updates, ended = dict[str, Tensor](), np.zeros(len(cohort), int), ~live
         self.epsilon = self._first_epsilon
         owed, ready = [0] * len(cohort), 0
         enough = min(max(member.batch_size for member in cohort.members), self.memory.max_size)
 
         def learn() -> None:
             with work.UPDATE, FOR_UPDATES:
-                losses.add_(replay(self.memory, cohort, owed))
+                for name, loss in replay(self.memory, cohort, owed).items():
+                    losses[name] = losses.get(name, 0) + loss
             group.refresh()
 
-        with self.pool.training(group.slots) as lanes, work.ACTING:
+        with (
+            self.pool.training(group.slots) as lanes,
+            scheduled(cohort.members, self.max_steps) as reach,
+            work.ACTING,
+        ):
             for t in range(length):
+                reach(repeat(t * self.num_envs))
                 obs = observed(cohort, seen := lanes.obs, self.swap_channels)
                 cohort.use_rows([self.num_envs] * len(cohort))
-                action = choose(cohort, obs, legal(cohort, lanes), epsilon=self.epsilon)
+                exploration = Exploration(self.epsilon, False, ended)
+                kept, action = cohort.lead._explore(cohort, obs, legal(cohort, lanes), exploration)
                 lanes.start_step(action, live)
                 learn()  # what the last step earned, while the environments take this one
                 step = lanes.finish_step()
+                ended = step.terminated | step.truncated
                 with FOR_REPLAY:
-                    remember(self.memory, seen, action, step, self.swap_channels)
+                    remember(self.memory, seen, kept, step, self.swap_channels)
                 self._count(space, action[step.valid])
                 self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
                 ready = ready if ready >= enough else self._rows_ready(cohort.lead)
@@ -109,11 +119,13 @@ class OffPolicyTrainer(Trainer):
                 progress((t + 1) / length)
             learn()
         work.counters["env_steps"] += length * live.size
+        sums = {name: loss.tolist() for name, loss in losses.items()}
+        means = [
+            {name: each[m] / count for name, each in sums.items() if count}
+            for m, count in enumerate(updates.tolist())
+        ]
         return [
-            Trained(length * self.num_envs, scores, {"loss": loss / count} if count else {})
-            for scores, loss, count in zip(
-                lanes.scores, losses.tolist(), updates.tolist(), strict=True
-            )
+            Trained(length * self.num_envs, *own) for own in zip(lanes.scores, means, strict=True)
         ]
 
     def _rows_ready(self, agent: RLAlgorithm) -> int:

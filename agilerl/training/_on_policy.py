@@ -12,6 +12,7 @@ from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.rollouts._collect import collect, fill_buffer, learn_from_steps
 from agilerl.training._memory import FOR_ROLLOUTS, FOR_UPDATES
+from agilerl.training._schedules import scheduled
 from agilerl.training._trainer import Progress, Trained, Trainer
 from agilerl.vector._lanes import draw_seed
 
@@ -38,8 +39,13 @@ class OnPolicyTrainer(Trainer):
         logs: list[dict[str, list[float]]] = [defaultdict(list) for _ in trained]
         if self.collect_rollouts_fn is not None:
             return [self._train_by_hand(group.members[0], rounds[0], lengths[0], trained[0])]
-        with self.pool.training(group.slots) as lanes, work.UPDATE:
+        with (
+            self.pool.training(group.slots) as lanes,
+            scheduled(cohort.members, self.max_steps) as reach,
+            work.UPDATE,
+        ):
             for number in range(max(rounds)):
+                reach(number * length * self.num_envs for length in lengths)
                 due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
                 for name, values in self._round(cohort, lanes, due).items():
                     for log, value, length in zip(logs, values, due, strict=True):
@@ -73,13 +79,15 @@ class OnPolicyTrainer(Trainer):
         env.reset(seed=draw_seed(self._rng))
         agent.use_rollout_buffer, agent.num_envs = True, self.num_envs
         names, last = ("last_obs", "last_done", "last_scores", "last_info"), [None] * 4
-        for _ in range(rounds):
-            carried = dict(zip(names, last, strict=True))
-            self.world.check()
-            with FOR_ROLLOUTS:
-                scores, *last = self.collect_rollouts_fn(agent, env, n_steps=length, **carried)
-            trained.scores += scores
-            trained.losses = {name: loss for name, (loss,) in _reported(agent.learn()).items()}
+        with scheduled([agent], self.max_steps) as reach:
+            for number in range(rounds):
+                reach([number * length * self.num_envs])
+                carried = dict(zip(names, last, strict=True))
+                self.world.check()
+                with FOR_ROLLOUTS:
+                    scores, *last = self.collect_rollouts_fn(agent, env, n_steps=length, **carried)
+                trained.scores += scores
+                trained.losses = {name: loss for name, (loss,) in _reported(agent.learn()).items()}
         del agent.scores[before:]  # the loop keeps the history
         return trained
 

@@ -39,6 +39,7 @@ class Trainer(ABC):
     """Trains and evaluates cohorts on a Gymnasium environment, or on a Recipe for one."""
 
     family: str  # of the algorithms that it trains
+    max_steps: int  # the run's length, which the loop sets
     pool: Pool
     world: World
 

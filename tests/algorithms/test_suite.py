@@ -21,6 +21,7 @@ from agilerl.utils.utils import make_vect_envs
 from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, observations, snapshot
 from tests.envs import Anything, Counting, Masked, Matching
 from tests.simulated_cuda import MUST_CAPTURE, STACKED, NoHostTraffic, provide
+from tests.subjects import EVERY
 
 pytestmark = MUST_CAPTURE
 
@@ -47,9 +48,9 @@ UNLIKE_NETS = [
 ]
 
 
-@pytest.fixture(params=SUBJECTS)
+@pytest.fixture(params=EVERY)
 def subject(request):
-    return SUBJECTS[request.param]
+    return EVERY[request.param]
 
 
 @pytest.fixture
@@ -333,7 +334,7 @@ def test_each_observation_space(subject, space):
 
 
 @pytest.mark.parametrize(
-    ("name", "space"), [(name, s) for name, each in SUBJECTS.items() for s in each.action_spaces]
+    ("name", "space"), [(name, s) for name, each in EVERY.items() for s in each.action_spaces]
 )
 def test_each_action_space(name, space):
-    exercise(SUBJECTS[name], VECTOR, space)
+    exercise(EVERY[name], VECTOR, space)

@@ -8,8 +8,10 @@ from torch.testing import assert_close
 from agilerl.losses._policy import (
     approximate_kl,
     clipped_policy_loss,
+    clipped_value_loss,
     generalised_advantages,
     standardise,
+    standardise_groups,
 )
 from agilerl.losses._value import q_learning_target
 
@@ -62,3 +64,19 @@ def test_q_learning_target():
     assert target(next_q) == [[1 + 0.5 * 8, 1]]
     assert target(online) == [[1 + 0.5 * 2, 1]]
     assert target(next_q, tensor([True, False, True])) == [[1 + 0.5 * 4, 1]]
+
+
+def test_the_clipped_value_loss_is_the_larger_error():
+    value, old = torch.tensor([[2.0, 2.0, 1.1]] * 2), torch.ones(2, 3)
+    loss = clipped_value_loss(value, old, torch.tensor([[3.0, 0.0, 3.0]]), torch.tensor([0.5, 2]))
+    # Clipped to 1.5, the first is 1.5 from its target. The second is further off as it stands.
+    torch.testing.assert_close(loss, torch.tensor([[2.25, 4, 3.61], [1, 4, 3.61]]))
+
+
+def test_groups_are_standardised_apart():
+    values, group = (
+        torch.tensor([1, 10, 3, 20, 30, torch.nan, 7]),
+        torch.tensor([0, 1, 0, 1, 1, 1, 6]),
+    )
+    standard = standardise_groups(values, ~values.isnan(), group)
+    torch.testing.assert_close(standard, torch.tensor([-(0.5**0.5), -1, 0.5**0.5, 0, 1, 0, 7]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,14 @@ from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env, to_space
 from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.vector._lanes import Lanes, channels_first
+
+
+class Exploration(NamedTuple):
+    """What the off-policy loop knows as it asks for an action."""
+
+    epsilon: float
+    at_random: bool  # in a warm-up that asks for uniformly random actions
+    ended: np.ndarray  # [member, env], where the last step ended an episode
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from agilerl.algorithms.core import _checkpoint as checkpoint
 from agilerl.algorithms.core._copying import copy_agent
 from agilerl.algorithms.core._replicas import DataParallel, copy_from_main
 from agilerl.algorithms.core._settings import (
+    Choice,
     Domain,
     check_hp_config,
     check_switch,
@@ -37,8 +38,8 @@ Device = str | torch.device
 class EvolvableAlgorithm:
     """An agent that can be cloned, mutated and saved. Its networks are plain attributes."""
 
-    #: The numeric settings, each with the values that it can take.
-    _DOMAINS: ClassVar[dict[str, Domain]] = {}
+    #: The settings that are not switches, each with the values that it can take.
+    _DOMAINS: ClassVar[dict[str, Domain | Choice]] = {}
     #: Each target network, and the network that it follows.
     _TARGETS: ClassVar[dict[str, str]] = {}
     #: Whether an activation mutation applies.
@@ -47,6 +48,7 @@ class EvolvableAlgorithm:
     actor: Any
     optimizer: Any
     batch_size: int
+    adam_eps: float = 1e-8
     net_config: dict[str, Any] | None = None
     _arguments: dict[str, Any]
     _replicas: Any = None  # a DataParallel, while it learns together with its copies on other ranks
@@ -129,7 +131,7 @@ class EvolvableAlgorithm:
     def reinit_optimizers(self) -> None:
         """A fresh optimizer over the present networks, as is needed after replacing one."""
         trained = [net for name, net in self._networks().items() if name not in self._TARGETS]
-        self.optimizer = Adam(unique_parameters(trained), lr=self.lr)
+        self.optimizer = Adam(unique_parameters(trained), lr=self.lr, eps=self.adam_eps)
 
     def register_mutation_hook(self, hook: Callable[[], object]) -> None:
         """Call `hook()` after each mutation, clone and load. A bound method follows the clone."""

@@ -44,6 +44,18 @@ class Domain:
         raise SettingError(f"{name} must be {self.description}, not {value!r}.")
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The names that a setting can take."""
+
+    names: tuple[str, ...]
+
+    def check(self, name: str, value: Any) -> str:
+        if value not in self.names:
+            raise unknown_name(name, value, self.names)
+        return value
+
+
 COUNT = Domain("a whole number of at least 1", low=1, whole=True)
 OPTIONAL_COUNT = Domain("None or a whole number of at least 1", low=1, whole=True, optional=True)
 POSITIVE = Domain("a number above 0", above_low=True)
@@ -60,16 +72,14 @@ def check_switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def check_hp_config(
-    agent: Any, config: HyperparameterConfig, domains: Mapping[str, Domain]
-) -> None:
+def check_hp_config(agent: Any, config: HyperparameterConfig, domains: Mapping[str, Any]) -> None:
     for name, parameter in config.items():
         if not hasattr(agent, name):
             raise UnknownHyperparameter(str(unknown_name("hyperparameter", name, domains)))
         value = getattr(agent, name)
         if not isinstance(value, Real) or isinstance(value, bool):
             raise SettingError(f"{name} cannot mutate: its value, {value!r}, is not a number.")
-        if name in ("num_envs", "index", "action_std_init"):
+        if name in ("num_envs", "index", "action_std_init", "adam_eps"):
             raise SettingError(f"{name} cannot mutate: it is fixed when the agent is built.")
         low, high = parameter.min, parameter.max
         if name in domains and domains[name].whole:

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from agilerl.algorithms.core._acting import evaluation_policy
+from agilerl.algorithms.core._acting import Exploration, choose, evaluation_policy
+from agilerl.algorithms.core._annealing import Annealing
 from agilerl.algorithms.core._evolvable import Device, EvolvableAlgorithm
 from agilerl.algorithms.core._settings import (
     COUNT,
@@ -17,6 +18,7 @@ from agilerl.algorithms.core._settings import (
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._evaluation import mean_returns
+from agilerl.cohort._schedule import Schedule
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env
 from agilerl.spaces._observations import (
@@ -115,6 +117,28 @@ class RLAlgorithm(EvolvableAlgorithm):
         An off-policy algorithm takes its exploration settings as further keywords.
         """
         raise NotImplementedError
+
+    @classmethod
+    def _update(cls, cohort: Cohort, batch: dict[str, Any], /) -> tuple[Tensor, ...]:
+        """One update on a batch [member, row, ...]. The first result is the loss [member]."""
+        raise NotImplementedError
+
+    @classmethod
+    def _explore(
+        cls, cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Off-policy training's actions [member, env, ...]: to store, and for the environments."""
+        action = choose(cohort, obs, mask)
+        return action, action
+
+    @classmethod
+    def _replay(cls, cohort: Cohort, rows: dict[str, Any], schedule: Schedule) -> dict[str, Tensor]:
+        """The scheduled updates on a replay buffer's rows. Returns each loss, summed: [member]."""
+        return {"loss": cohort.repeat(cls._update, rows, schedule)[0].sum(1)}
+
+    def _schedules(self, max_steps: int) -> dict[str, Annealing]:
+        """The attributes that the built-in loops anneal, in a run of this length."""
+        return {}
 
     def _switches(self) -> Hashable:
         """What changes the shape of the update. Members stack only if they agree on it."""
