@@ -1,7 +1,7 @@
 """What the shared suite needs to know about an algorithm. A new one goes in `tests/subjects`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (5,), np.float32), spaces.Discrete(3)
+GROWTH = ("encoder.add_node", "head_net.add_node", "head_net.add_layer", "add_latent_node")
 
 
 def net(encoder=(16,), head=(16,), latent=16, **options):
@@ -36,9 +37,12 @@ def observations(space, *shape):
 
 
 def dqn_batch(agent, members, rows):
+    continuous = isinstance(agent.action_space, spaces.Box)
     return {
         "obs": observations(agent.observation_space, members, rows),
-        "action": torch.randint(agent.action_dim, (members, rows)),
+        "action": 2 * torch.rand(members, rows, agent.action_dim) - 1
+        if continuous
+        else torch.randint(agent.action_dim, (members, rows)),
         "reward": torch.randn(members, rows),
         "next_obs": observations(agent.observation_space, members, rows),
         "done": torch.rand(members, rows) < 0.3,
@@ -67,15 +71,39 @@ class Subject:
     action_spaces: list
     batch: Callable
     loop: Callable
-    value: Callable  # what the agent expects from an observation
+    value: Callable | None  # what the agent expects from an observation
+    _: KW_ONLY
+    action_space: spaces.Space = field(default_factory=lambda: CHOICE)  # the usual one
+    rates: tuple = ("lr",)  # the names of its learning rates, all of which `lr` stands for
+    config: Callable = net  # a net_config, from the arguments of `net`
+    backend: str = "fused"  # what "auto" gives unlike members
+    on_tape: bool = True  # whether the fused back end leaves no part of an update to torch
+    noisy: bool = False  # whether an update draws random numbers
+    step: Callable | None = None  # in place of `_update`: from a cohort and a batch, to the loss
+    act: Callable | None = None  # in place of `_act`: from the same, to the actions
+    outputs: Callable | None = None  # what growth must keep, from an agent and observations
+    growth: tuple = GROWTH
+    for_value: dict = field(default_factory=dict)  # settings and "steps", to learn a known value
+    for_policy: dict = field(default_factory=dict)  # and a known policy
+    skips: dict = field(default_factory=dict)  # a part of a test's id, and why it cannot apply
 
-    def make(self, observation_space=VECTOR, action_space=CHOICE, **settings):
+    @property
+    def continuous(self):
+        return isinstance(self.action_space, spaces.Box)
+
+    def make(self, observation_space=VECTOR, action_space=None, **settings):
         vector = isinstance(observation_space, spaces.Box) and len(observation_space.shape) < 3
-        defaults = self.settings | {"net_config": net() if vector else None}
-        return self.cls(observation_space, action_space, **defaults | settings)
+        settings = self.settings | {"net_config": self.config() if vector else None} | settings
+        if "lr" in settings:
+            settings |= dict.fromkeys(self.rates, settings.pop("lr"))
+        action_space = self.action_space if action_space is None else action_space
+        return self.cls(observation_space, action_space, **settings)
+
+    def ranges(self, lr, **others):
+        return HyperparameterConfig(**dict.fromkeys(self.rates, lr), **others)
 
     def population(self, env, size=3, **settings):
-        ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-1), batch_size=RLParameter(4, 64))
+        ranges = self.ranges(RLParameter(1e-4, 1e-1), batch_size=RLParameter(4, 64))
         both = env.single_observation_space, env.single_action_space
         return [self.make(*both, index=i, hp_config=ranges, **settings) for i in range(size)]
 
@@ -87,7 +115,21 @@ class Subject:
 
     def update(self, cohort, batch):
         """One update. Returns the loss."""
+        if self.step:
+            return self.step(cohort, batch)
         return cohort.call(self.cls._update, batch)[0]
+
+    @torch.no_grad()
+    def actions(self, cohort, batch):
+        if self.act:
+            return self.act(cohort, batch)
+        return cohort.call(self.cls._act, batch["obs"], None)[0]
+
+    def answers(self, agent, obs):
+        """What each of its networks gives."""
+        if self.outputs:
+            return self.outputs(agent, obs)
+        return {name: n.head_net(n.encoder(obs)) for name, n in agent._networks().items()}
 
     def practise(self, agent, updates=3):
         """A few updates on random batches, as a cohort of one."""
@@ -138,8 +180,10 @@ def snapshot(agent):
     for name, network in agent.evolvable_attributes(networks_only=True).items():
         state |= {f"{name}.{key}": value for key, value in network.state_dict().items()}
         for key, parameter in network.named_parameters():
-            moments = agent.optimizer.state.get(parameter, {})
-            state |= {f"{name}.{key}/{part}": value for part, value in moments.items()}
+            for label, optimizer in agent._optimizers().items():
+                prefix = "" if label == "optimizer" else f"{label}."
+                moments = optimizer.state.get(parameter, {})
+                state |= {f"{name}.{key}/{prefix}{part}": value for part, value in moments.items()}
     return {name: value.detach().cpu().clone() for name, value in state.items()}
 
 

@@ -11,12 +11,33 @@ from agilerl.errors import SettingError
 from agilerl.spaces._observations import as_tensor
 
 ACTION_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+#: The kinds of action space that each algorithm takes, and whether a Box needs finite bounds.
+_ALGORITHMS: dict[str, tuple[tuple[type, ...], bool]] = {
+    "PPO": (ACTION_SPACES, False),
+    "RPO": ((spaces.Box,), False),
+    "PPG": (ACTION_SPACES, False),
+    **dict.fromkeys(("PQN", "DQN", "C51", "RainbowDQN"), ((spaces.Discrete,), False)),
+    **dict.fromkeys(("DDPG", "TD3"), ((spaces.Box,), True)),
+    "SAC": ((spaces.Discrete, spaces.Box), True),
+}
 
 
-def check_action_space(space: object, user: str, kinds: tuple[type, ...] = ACTION_SPACES) -> None:
-    if not isinstance(space, kinds):
-        names = ", ".join(kind.__name__ for kind in kinds)
-        raise SettingError(f"{user} does not support the action space {space}. It takes: {names}.")
+def check_action_space(
+    space: object, user: str, kinds: tuple[type, ...] = ACTION_SPACES, bounded: bool = False
+) -> None:
+    """Refuse a space that is none of `kinds` or, if `bounded`, a Box with an infinite bound."""
+    if _fits(space, kinds, bounded):
+        return
+    names = ", ".join(kind.__name__ for kind in kinds) + (" with finite bounds" if bounded else "")
+    message = f"{user} does not support the action space {space}. It takes: {names}."
+    if others := [name for name, needs in _ALGORITHMS.items() if _fits(space, *needs)]:
+        message += f" Algorithms that fit this space: {', '.join(others)}."
+    raise SettingError(message)
+
+
+def _fits(space: object, kinds: tuple[type, ...], bounded: bool) -> bool:
+    endless = isinstance(space, spaces.Box) and not space.is_bounded()
+    return isinstance(space, kinds) and not (bounded and endless)
 
 
 def to_space(space: spaces.Space, action: Tensor) -> np.ndarray:

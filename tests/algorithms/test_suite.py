@@ -1,4 +1,7 @@
-"""What every algorithm must do."""
+"""What every algorithm must do.
+
+PPO and DQN take every combination. For the others, those that mostly test the engine are `full`.
+"""
 
 import gc
 import weakref
@@ -10,15 +13,16 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from agilerl.algorithms.core._grouping import form_groups
-from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
+from agilerl.algorithms.core.registry import RLParameter
 from agilerl.cohort._cohort import Cohort
 from agilerl.hpo._surgery import change_architecture
 from agilerl.hpo.mutation import Mutations
 from agilerl.spaces._observations import map_tree
 from agilerl.utils.utils import make_vect_envs
-from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, observations, snapshot
+from tests.agents import SUBJECTS, VECTOR, assert_same, observations, snapshot
 from tests.envs import Anything, Counting, Masked, Matching
 from tests.simulated_cuda import MUST_CAPTURE, STACKED, NoHostTraffic, provide
 from tests.subjects import EVERY
@@ -40,17 +44,44 @@ OBSERVATION_SPACES = {
     "tuple": spaces.Tuple([spaces.Discrete(4), VECTOR]),
     "nested": spaces.Dict(inner=spaces.Tuple([VECTOR, spaces.Dict(bit=spaces.MultiBinary(1))])),
 }
-UNLIKE_NETS = [
-    net([20], [24], latent=18),
-    net([19], [22], latent=17),
-    net([33, 7], [9, 40], activation="GELU"),
-    net([8], [12], latent=9, activation="Tanh", layer_norm=False),
-]
+BACKENDS = [getattr(pair, "values", pair) for pair in STACKED]
+
+
+class Binned(gym.ActionWrapper):
+    """Box actions for a Discrete environment. The first entry's range is cut into equal parts."""
+
+    def __init__(self, env, space):
+        super().__init__(env)
+        self.action_space = space
+
+    def action(self, action):
+        box, choice = self.action_space, self.env.action_space
+        assert box.contains(action), action
+        share = ((action - box.low) / (box.high - box.low)).flat[0]
+        return choice.start + min(int(share * choice.n), choice.n - 1)
+
+
+class ConstantNoise(TorchDispatchMode):
+    """Makes every random draw alike, so that a member gets the same noise in any company."""
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch imports its compiler
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result, name = op(*args, **kwargs or {}), op.overloadpacket.__name__
+        if name in ("randn", "randn_like", "normal", "normal_"):
+            return result.fill_(0.7)
+        return result.fill_(0.2) if name in ("rand", "rand_like", "uniform_") else result
 
 
 @pytest.fixture(params=EVERY)
 def subject(request):
-    return EVERY[request.param]
+    chosen = EVERY[request.param]
+    for part, reason in chosen.skips.items():
+        if part in request.node.name:
+            pytest.skip(reason)
+    return chosen
 
 
 @pytest.fixture
@@ -59,57 +90,101 @@ def backend(request, device, monkeypatch):
     return request.param
 
 
-def on_each(pairs):
-    return pytest.mark.parametrize(("backend", "device"), pairs, indirect=["backend"])
+def cases(names, values, quick=lambda *case: True):
+    """Each subject with each of `values`, or of `values(subject)`. Only `quick` ones run always."""
+    params = []
+    for name, each in EVERY.items():
+        for case in values(each) if callable(values) else values:
+            marks = [pytest.mark.cuda] if "cuda" in case else []
+            if not (name in SUBJECTS or quick(*case) or marks):
+                marks = [pytest.mark.full]
+            params.append(pytest.param(name, *case, marks=marks))
+    indirect = [name for name in ("subject", *names) if name in ("subject", "backend")]
+    return pytest.mark.parametrize(("subject", *names), params, indirect=indirect)
+
+
+def on_each(quick, backends=BACKENDS):
+    return cases(("backend", "device"), backends, lambda backend, _: backend in quick)
+
+
+def one_of(name, values, *quick):
+    return cases([name], [(value,) for value in values], lambda value: value in quick)
 
 
 def vector_env(factory, num_envs=4):
     return make_vect_envs(make_env=factory, num_envs=num_envs, should_async_vector=False)
 
 
-def unlike_members(subject, nets=UNLIKE_NETS, **shared):
+def suited(subject, factory):
+    """A Discrete environment, with the kind of action that `subject` takes."""
+    return (lambda: Binned(factory(), subject.action_space)) if subject.continuous else factory
+
+
+def unlike_members(subject, nets=None, **shared):
     rates, sizes = [1e-3, 3e-3, 2e-4, 1e-3], [16, 18, 150, 5]
+    nets = nets or [
+        subject.config([20], [24], latent=18),
+        subject.config([19], [22], latent=17),
+        subject.config([33, 7], [9, 40], activation="GELU"),
+        subject.config([8], [12], latent=9, activation="Tanh", layer_norm=False),
+    ]
     return [
         subject.make(net_config=config, lr=lr, batch_size=size, **settings, **shared)
         for config, lr, size, settings in zip(nets, rates, sizes, subject.unlike, strict=True)
     ]
 
 
+def reads_actions(agent, name):
+    """Whether this entry of a snapshot is a moment of a layer that takes more than the latent."""
+    network = getattr(agent, name.partition(".")[0])
+    first = ".head_net." in name and "linear_layer_1.weight/" in name and not name.endswith("step")
+    return first and getattr(network.head_net, "num_inputs", 0) > network.latent_dim
+
+
+def steps_taken(agent):
+    states = {name: optimizer.state.values() for name, optimizer in agent._optimizers().items()}
+    return {name: {int(state["step"]) for state in own if state} for name, own in states.items()}
+
+
 def check_invariant(subject, members, backend):
     """Stacked, each member gets what plain torch modules and torch's Adam give it alone."""
     for member in members:  # or Adam turns a gradient that is only rounding error into a full step
-        member.optimizer.param_groups[0]["eps"] = 1e-5
+        for optimizer in member._optimizers().values():
+            optimizer.param_groups[0]["eps"] = 1e-5
     alone = [member.clone() for member in members]
     for agent in alone:
         agent.backend = "modules"
     cohort = Cohort(members, backend)
+    noise = ConstantNoise() if subject.noisy else nullcontext()
     for rows in [16, 18, 150, 5], [16, 0, 150, 5], [3, 18, 0, 0], *[[16, 18, 150, 5]] * 2:
         batch = subject.batch(members[0], 4, max(rows))
         batch = map_tree(lambda t: t.to(cohort.device), batch)
         cohort.use_rows(rows)
-        losses = subject.update(cohort, batch)
+        with noise:
+            losses = subject.update(cohort, batch)
         for m in np.flatnonzero(rows):
             own = alone[m]._cohort()
             own.use_rows([rows[m]])
-            loss = subject.update(own, map_tree(lambda t, m=m, n=rows[m]: t[[m], :n], batch))
+            with noise:
+                loss = subject.update(own, map_tree(lambda t, m=m, n=rows[m]: t[[m], :n], batch))
             torch.testing.assert_close(losses[m], loss[0], rtol=1e-3, atol=1e-5)
     for member, agent in zip(members, alone, strict=True):
         assert_same(member, agent, tolerance=1e-3)
 
 
-@on_each(STACKED)
+@on_each(quick=["fused", "eager", "graphs"])
 def test_a_member_gets_the_updates_it_would_get_alone(subject, backend, device):
     check_invariant(subject, unlike_members(subject, device=device), backend)
 
 
-@on_each(STACKED)
+@on_each(quick=[])
 def test_the_invariant_holds_behind_unlike_cnn_encoders(subject, backend, device):
     nets = [{"latent_dim": width, "encoder_config": SMALL_CNN} for width in (8, 20, 9, 16)]
     members = unlike_members(subject, nets, observation_space=IMAGE, device=device)
     check_invariant(subject, members, backend)
 
 
-@on_each(STACKED)
+@pytest.mark.parametrize(("backend", "device"), STACKED, indirect=["backend"])
 @pytest.mark.parametrize("share", [True, False])
 def test_the_invariant_holds_for_a_continuous_policy(backend, device, share):
     ppo, space = SUBJECTS["ppo"], spaces.Box(-1, 1, (2,))
@@ -117,15 +192,19 @@ def test_the_invariant_holds_for_a_continuous_policy(backend, device, share):
     check_invariant(ppo, members, backend)
 
 
-@on_each(STACKED)
-@pytest.mark.parametrize("images", [False, True])
-def test_a_member_that_goes_nan_harms_no_other(subject, backend, device, images):
+@cases(
+    ("backend", "device", "encoders"),
+    [(*pair, encoders) for pair in BACKENDS for encoders in ("usual", "cnn_encoders")],
+    lambda backend, _, encoders: backend == "eager" and encoders == "usual",
+)
+def test_a_member_that_goes_nan_harms_no_other(subject, backend, device, encoders):
     cnns = {"nets": [{"encoder_config": SMALL_CNN}] * 4, "observation_space": IMAGE}
-    healthy = unlike_members(subject, device=device, **cnns if images else {})
+    healthy = unlike_members(subject, device=device, **{} if encoders == "usual" else cnns)
     ill = [member.clone() for member in healthy]
     next(ill[0].actor.parameters()).data.fill_(np.nan)
     batch = map_tree(lambda t: t.to(device), subject.batch(ill[0], 4, 16))
     for members in healthy, ill:
+        torch.manual_seed(1)
         cohort = Cohort(members, backend)
         cohort.use_rows([16, 9, 16, 5])
         for _ in range(3):
@@ -135,7 +214,7 @@ def test_a_member_that_goes_nan_harms_no_other(subject, backend, device, images)
         assert_same(first, second, tolerance=0 if device == "cpu" else 1e-3)
 
 
-@on_each(STACKED)
+@on_each(quick=["eager"])
 def test_a_member_that_sits_out_is_not_harmed_by_its_padding(subject, backend, device):
     members = [subject.make(device=device) for _ in range(2)]
     cohort = Cohort(members, backend)
@@ -149,39 +228,53 @@ def test_a_member_that_sits_out_is_not_harmed_by_its_padding(subject, backend, d
 
 def test_unlike_members_form_one_cohort(subject):
     (group,) = form_groups(unlike_members(subject))
-    assert (group.slots, group.cohort.backend.name) == ([0, 1, 2, 3], "fused")
+    assert (group.slots, group.cohort.backend.name) == ([0, 1, 2, 3], subject.backend)
 
 
-@pytest.mark.parametrize(
-    "space", [VECTOR, *OBSERVATION_SPACES.values()], ids=["vector", *OBSERVATION_SPACES]
-)
+def test_an_update_runs_on_a_tape(subject):
+    traced = subject.practise(subject.make(backend="fused"), 1)._cohort().backend._traced
+    assert (len(traced) > 0 and all(traced.values())) == subject.on_tape
+
+
+@one_of("space", ["vector", *OBSERVATION_SPACES], "vector")
 def test_acting_and_updating_have_no_graph_break(subject, space):
     """After a first call, nothing travels between the host and the device."""
-    members = [subject.make(space, device="meta") for _ in range(3)]
+    members = [subject.make(OBSERVATION_SPACES.get(space, VECTOR), device="meta") for _ in range(3)]
     cohort = Cohort(members, "eager")
     cohort.use_rows([4, 0, 3])
     batch = map_tree(lambda t: t.to("meta"), subject.batch(members[0], 3, 4))
+    action = (members[0].action_dim,) if subject.continuous else ()
     for watch in nullcontext(), NoHostTraffic():
         with watch:
             assert subject.update(cohort, batch).shape == (3,)
-            with torch.no_grad():
-                assert cohort.call(subject.cls._act, batch["obs"], None)[0].shape == (3, 4)
+            assert subject.actions(cohort, batch).shape == (3, 4, *action)
 
 
-@pytest.mark.parametrize(("truncate", "value"), [(False, 1.0), (True, 2.0)])
+@cases(
+    ("truncate", "value"),
+    lambda subject: [(False, 1.0), (True, 2.0)] if subject.value else [],
+    lambda truncate, _: truncate,
+)
 def test_learns_a_known_value(subject, truncate, value):
     # One step that pays 1. Cut short, it goes on for ever: 1 / (1 - 0.5).
-    env = vector_env(lambda: TransformObservation(Counting(1, truncate), np.ones_like, None))
-    pop = subject.population(env, 2, gamma=0.5, net_config=net(layer_norm=False), lr=1e-2)
-    pop, _ = subject.train(env, pop, max_steps=1500, evo_steps=1500)
+    env = vector_env(
+        suited(subject, lambda: TransformObservation(Counting(1, truncate), np.ones_like, None))
+    )
+    settings = {"gamma": 0.5, "net_config": subject.config(layer_norm=False), "lr": 1e-2}
+    settings |= subject.for_value
+    steps = settings.pop("steps", 1500)
+    pop = subject.population(env, 2, **settings)
+    pop, _ = subject.train(env, pop, max_steps=steps, evo_steps=steps)
     assert [subject.value(agent, np.ones(1)) for agent in pop] == pytest.approx([value] * 2, 0.05)
 
 
-@on_each([*STACKED, ("modules", "cpu")])
+@on_each(["fused"], [*BACKENDS, ("modules", "cpu")])
 def test_learns_a_known_policy(subject, backend, device):
-    env = vector_env(Matching, 16)
-    pop = subject.population(env, 2, backend=backend, device=device, learn_step=16)
-    _, fitnesses = subject.train(env, pop, max_steps=1600, evo_steps=1600, eval_loop=4)
+    env, settings = vector_env(suited(subject, Matching), 16), {"learn_step": 16}
+    settings |= subject.for_policy
+    steps = settings.pop("steps", 1600)
+    pop = subject.population(env, 2, backend=backend, device=device, **settings)
+    _, fitnesses = subject.train(env, pop, max_steps=steps, evo_steps=steps, eval_loop=4)
     assert min(fitnesses[-1]) > 0.9
 
 
@@ -210,44 +303,48 @@ def test_a_dropped_agent_is_freed_at_once(subject):
         gc.enable()
 
 
-GROWTH = ["encoder.add_node", "head_net.add_node", "head_net.add_layer", "add_latent_node"]
-
-
-@pytest.mark.parametrize("method", GROWTH)
-@pytest.mark.parametrize("activation", ["ReLU", "Tanh"])
+@cases(
+    ("activation", "method"),
+    lambda subject: [(each, method) for each in ("ReLU", "Tanh") for method in subject.growth],
+    lambda activation, _: activation == "ReLU",
+)
 def test_growth_keeps_outputs_targets_and_moments(subject, method, activation):
-    agent = subject.practise(subject.make(net_config=net(layer_norm=False, activation=activation)))
-    obs, before = observations(VECTOR, 50), snapshot(agent)
-
-    def outputs():
-        return {name: n.head_net(n.encoder(obs)) for name, n in agent._networks().items()}
-
-    expected = outputs()
+    config = subject.config(layer_norm=False, activation=activation)
+    agent = subject.practise(subject.make(net_config=config))
+    obs, before, steps = observations(VECTOR, 50), snapshot(agent), steps_taken(agent)
+    expected = subject.answers(agent, obs)
     assert change_architecture(agent, method) == method
-    torch.testing.assert_close(outputs(), expected, rtol=0, atol=1e-5)
+    torch.testing.assert_close(subject.answers(agent, obs), expected, rtol=0, atol=1e-5)
     after = snapshot(agent)
     for name in (name for name in before if "/" in name):
         kept = after[name][tuple(slice(size) for size in before[name].shape)]
+        if method == "add_latent_node" and reads_actions(agent, name):  # whose columns come last
+            kept[:, -agent.action_dim :] = after[name][:, -agent.action_dim :]
         assert torch.equal(kept, before[name]), name
     subject.practise(agent)
-    assert {int(state["step"]) for state in agent.optimizer.state.values()} == {6}
+    assert {3} in steps.values()
+    assert steps_taken(agent) == {name: {2 * n for n in own} for name, own in steps.items()}
 
 
-@pytest.mark.filterwarnings("ignore:PPO's activations")
-@pytest.mark.parametrize("kind", ["architecture", "parameters", "activation", "rl_hp"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+KINDS = ["architecture", "parameters", "activation", "rl_hp"]
+
+
+@pytest.mark.filterwarnings("ignore:.*'s activations do not mutate")
+@cases(("kind", "device"), [(kind, device) for kind in KINDS for device in ("cpu", "cuda")])
 def test_every_mutation_leaves_an_agent_that_learns(subject, kind, device):
-    ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-2), batch_size=RLParameter(2, 32))
+    ranges = subject.ranges(RLParameter(1e-4, 1e-2), batch_size=RLParameter(2, 32))
     agent = subject.practise(subject.make(hp_config=ranges, device=device))
-    weights = dict.fromkeys(["no_mutation", "architecture", "parameters", "activation", "rl_hp"], 0)
+    weights = dict.fromkeys(["no_mutation", *KINDS], 0)
     mutations, applied = Mutations(**weights | {kind: 1}, new_layer_prob=0.3), set()
-    for _ in range(25):
+    for _ in range(25 if subject in SUBJECTS.values() else 6):
         (agent,) = mutations.mutation([agent])
         applied.add(agent.mut)
         trained = [n for name, n in agent._networks().items() if name not in agent._targets()]
-        held = agent.optimizer.param_groups[0]
-        assert set(held["params"]) == {p for network in trained for p in network.parameters()}
-        assert held["lr"] == agent.lr
+        trained = [n for n in trained if any(p.requires_grad for p in n.parameters())]
+        groups = [optimizer.param_groups[0] for optimizer in agent._optimizers().values()]
+        held = {p for group in groups for p in group["params"]}
+        assert held == {p for network in trained for p in network.parameters()}
+        assert {group["lr"] for group in groups} == {getattr(agent, name) for name in subject.rates}
         subject.practise(agent, 1)
         assert agent._cohort().backend.name != "modules"
     assert all(value.isfinite().all() for value in snapshot(agent).values())
@@ -255,9 +352,9 @@ def test_every_mutation_leaves_an_agent_that_learns(subject, kind, device):
     assert (applied == {"None"}) == skipped
 
 
-@pytest.mark.parametrize("space", [VECTOR, OBSERVATION_SPACES["dict"]])
+@one_of("space", ["vector", "dict"], "vector")
 def test_a_checkpoint_gives_back_the_mutated_agent(subject, space, tmp_path):
-    ranges = HyperparameterConfig(lr=RLParameter(1e-4, 1e-2))
+    space, ranges = OBSERVATION_SPACES.get(space, VECTOR), subject.ranges(RLParameter(1e-4, 1e-2))
     agent = subject.practise(subject.make(space, hp_config=ranges, index=4))
     for _ in range(6):
         Mutations(0, 1, 0.4, 0, 0, 0.3).mutation([agent])
@@ -268,12 +365,14 @@ def test_a_checkpoint_gives_back_the_mutated_agent(subject, space, tmp_path):
     other.load_checkpoint(tmp_path / "agent.pt")
     batch = subject.batch(agent, 1, 8)
     for each in agent, (loaded := subject.cls.load(tmp_path / "agent.pt")), other:
+        torch.manual_seed(1)
         each._cohort().use_rows([8])
         subject.update(each._cohort(), batch)
     for copy in loaded, other:
         assert_same(copy, agent)
         assert copy.actor.init_dict == agent.actor.init_dict
-        assert (copy.index, copy.lr, copy.steps, copy.mut) == (4, agent.lr, [0, 9], agent.mut)
+        assert (copy.index, copy.steps, copy.mut) == (4, [0, 9], agent.mut)
+        assert all(getattr(copy, name) == getattr(agent, name) for name in subject.rates)
         assert (copy.hp_config, copy.note) == (ranges, {"mine": (1, 2)})
         np.testing.assert_equal(copy.fitness, [1.5, np.nan])
 
@@ -286,15 +385,25 @@ ENVIRONMENTS = {
     "masked": lambda: vector_env(Masked),
     "shared": lambda: gym.make_vec("CartPole-v1", 4, "sync"),
 }
+CONTINUOUS_ENVIRONMENTS = {
+    "replayed": lambda: make_vect_envs(
+        "Pendulum-v1", 2, should_async_vector=False, render_mode=None
+    ),
+    "shared": lambda: gym.make_vec("Pendulum-v1", 4, "sync"),
+}
+
+
+def environments(subject):
+    return CONTINUOUS_ENVIRONMENTS if subject.continuous else ENVIRONMENTS
 
 
 @pytest.mark.filterwarnings("error:The resume")
-@pytest.mark.parametrize("make_env", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
-def test_six_generations_equal_two_and_then_four(subject, make_env, tmp_path):
+@cases(["kind"], lambda subject: zip(environments(subject)), lambda kind: kind == "replayed")
+def test_six_generations_equal_two_and_then_four(subject, kind, tmp_path):
     def run(seed, generations, folder):
         torch.manual_seed(seed)
         np.random.seed(seed)
-        env = make_env()
+        env = environments(subject)[kind]()
         options = {"evo_steps": 64, "eval_steps": 20, "run_dir": tmp_path / folder, "resume": True}
         return subject.train(
             env, subject.population(env), True, max_steps=64 * generations, **options
@@ -319,7 +428,8 @@ def exercise(subject, observation_space, action_space):
     before = snapshot(pop[0])
     pop, fitnesses = subject.train(env, pop, max_steps=32, evo_steps=32)
     assert np.isfinite(fitnesses).all()
-    assert any(not torch.equal(value, snapshot(pop[0])[name]) for name, value in before.items())
+    after = snapshot(pop[0])
+    assert any(not torch.equal(value, after[name]) for name, value in before.items())
     pop[0].set_training_mode(False)
     for obs, rows in (observation_space.sample(), 1), (env.reset()[0], 3):
         action = pop[0].get_action(obs)
@@ -328,13 +438,11 @@ def exercise(subject, observation_space, action_space):
     assert np.isfinite(pop[0].test(Anything(observation_space, action_space)))
 
 
-@pytest.mark.parametrize("space", OBSERVATION_SPACES.values(), ids=OBSERVATION_SPACES)
+@one_of("space", OBSERVATION_SPACES, "dict")
 def test_each_observation_space(subject, space):
-    exercise(subject, space, CHOICE)
+    exercise(subject, OBSERVATION_SPACES[space], subject.action_space)
 
 
-@pytest.mark.parametrize(
-    ("name", "space"), [(name, s) for name, each in EVERY.items() for s in each.action_spaces]
-)
-def test_each_action_space(name, space):
-    exercise(EVERY[name], VECTOR, space)
+@cases(["number"], lambda subject: zip(range(len(subject.action_spaces))))
+def test_each_action_space(subject, number):
+    exercise(subject, VECTOR, subject.action_spaces[number])
