@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from gymnasium import spaces
 from torch import nn
+from torch.optim import Optimizer
 
 from agilerl.errors import CheckpointError
 from agilerl.modules.base import EvolvableModule
@@ -19,6 +20,7 @@ from agilerl.storage._codec import ClassName, is_storable
 
 T = TypeVar("T")
 _MODULE = "<module>"  # the key of a blueprint among other settings
+_OPTIMIZER = "<optimizer>"  # and of an optimizer's class
 _TORCH_INTERNALS = frozenset(vars(nn.Module()))
 
 
@@ -51,6 +53,8 @@ def to_plain(value: Any) -> Any:
         return tuple(map(to_plain, value))
     if isinstance(value, MutableSequence):
         return list(map(to_plain, value))
+    if isinstance(value, type) and issubclass(value, Optimizer):
+        return {_OPTIMIZER: ClassName.of(value)}
     return str(value) if isinstance(value, torch.device) else value
 
 
@@ -60,6 +64,8 @@ def from_plain(value: Any) -> Any:
     if isinstance(value, dict):
         if _MODULE in value:
             return build(value[_MODULE])
+        if _OPTIMIZER in value:
+            return find_class(value[_OPTIMIZER], Optimizer)
         return {key: from_plain(part) for key, part in value.items()}
     return type(value)(map(from_plain, value)) if type(value) in (list, tuple) else value
 

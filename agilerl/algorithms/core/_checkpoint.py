@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from agilerl.algorithms.core import _blueprints as blueprints
+from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.errors import CheckpointError
 from agilerl.spaces._observations import same_layout
@@ -23,10 +24,11 @@ _NOT_ARGUMENTS = ("device", "accelerator", "hp_config")
 #: Attributes that the loader decides, that have a section of their own, or that are caches.
 _NOT_ATTRIBUTES = (
     *("device", "_device", "accelerator", "registry", "observation_space", "action_space"),
-    *("_arguments", "_lr", "_normalize_images", "_parent", "_replicas"),
+    *("_arguments", "_normalize_images", "_parent", "_replicas"),
     *("_solo", "_marks", "_shared", "_extras", "_codec", "_rollout_buffer", "_buffer_for"),
 )
 _PROPERTIES = ("normalize_images",)
+_OWN_SECTIONS = (nn.Module, nn.Parameter, Optimizer, OptimizerWrapper)
 _NOT_STORED = "<not stored>"
 
 
@@ -44,7 +46,9 @@ def remember_arguments(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any])
     remembered = {}
     for name, value in (dict(zip(names, args, strict=False)) | kwargs).items():
         value = None if name in _NOT_ARGUMENTS else value
-        plain = _NOT_STORED if isinstance(value, nn.Module) else blueprints.to_plain(value)
+        # Ours keep `actor_network` as `actor`, from which loading rebuilds it.
+        is_kept = isinstance(value, nn.Module) and cls.__module__.startswith("agilerl.")
+        plain = _NOT_STORED if is_kept else blueprints.to_plain(value)
         remembered[name] = plain if is_storable(plain) else _NOT_STORED
     return remembered
 
@@ -78,8 +82,8 @@ def describe_agent(agent: Any) -> dict[str, Any]:
     tensors = _named_tensors(agent, modules)
     names = {tensor: name for name, tensor in tensors.items()}
     attributes, states = {name: getattr(agent, name) for name in _PROPERTIES}, {}
-    for name, value in vars(agent).items():
-        if name in _NOT_ATTRIBUTES or isinstance(value, (nn.Module, nn.Parameter, Optimizer)):
+    for name in vars(agent):
+        if name in _NOT_ATTRIBUTES or isinstance(value := getattr(agent, name), _OWN_SECTIONS):
             continue
         if is_storable(plain := blueprints.to_plain(value) if name == "net_config" else value):
             attributes[name] = plain
@@ -217,9 +221,11 @@ def _modules_for(agent: Any, saved: dict[str, Any]) -> dict[str, nn.Module]:
     described = {name: blueprints.describe(module) for name, module in own.items()}
     if _shared_children(own) == saved["shared"] and repr(described) == repr(wanted):
         return own
-    modules = {}
+    modules: dict[str, nn.Module] = {}
     for name, blueprint in wanted.items():
-        if name in own and blueprints.can_stand_in(own[name], blueprint):
+        if aliases := [other for other in modules if name in own and own.get(other) is own[name]]:
+            modules[name] = modules[aliases[0]]
+        elif name in own and blueprints.can_stand_in(own[name], blueprint):
             modules[name] = own[name]
         else:
             modules[name] = blueprints.build(blueprint).to(agent.torch_device)
@@ -233,9 +239,14 @@ def _restore_optimizer(
 ) -> None:
     """In the agent's own optimizer object if it can be, so that a scheduler stays attached."""
     groups = [g | {"params": [tensors[n] for n in g["params"]]} for g in saved["groups"]]
-    if type(getattr(agent, name, None)) is not kind:
+    wrapper = getattr(agent, name, None)
+    if isinstance(wrapper, OptimizerWrapper):
+        wrapper.networks = agent._trained()[name].find(agent)
+        if type(wrapper.optimizer) is not kind:
+            wrapper.optimizer, wrapper.optimizer_cls = kind(groups), kind
+    elif type(wrapper) is not kind:
         setattr(agent, name, kind(groups))
-    optimizer = getattr(agent, name)
+    optimizer = agent._optimizers()[name]
     optimizer.param_groups[:] = [optimizer.defaults | group for group in groups]
     optimizer.state.clear()
     for key, state in copy.deepcopy(saved["state"]).items():

@@ -44,4 +44,4 @@ def _copy_hooks(parent: Any, clone: Any) -> None:
         copy_parameter_hooks(source, target)
     for name, optimizer in parent._optimizers().items():
         for hooks in "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks":
-            getattr(getattr(clone, name), hooks).update(getattr(optimizer, hooks))
+            getattr(clone._optimizers()[name], hooks).update(getattr(optimizer, hooks))

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from agilerl.algorithms.core import _checkpoint as checkpoint
 from agilerl.algorithms.core._copying import copy_agent
+from agilerl.algorithms.core._optimizers import LearningRate, Trains, parameters_in
 from agilerl.algorithms.core._replicas import DataParallel, copy_from_main
 from agilerl.algorithms.core._settings import (
     Choice,
@@ -21,11 +22,17 @@ from agilerl.algorithms.core._settings import (
     resolve_device,
     resolve_precision,
 )
-from agilerl.algorithms.core.registry import HyperparameterConfig, MutationRegistry
+from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
+from agilerl.algorithms.core.registry import (
+    HyperparameterConfig,
+    MutationRegistry,
+    NetworkGroup,
+    _Unregistered,
+)
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._member import Adam, unique_parameters
+from agilerl.cohort._member import Adam
 from agilerl.cohort._stackable import Watch, check_backend, choose_backend, is_library_method
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, unknown_name
 from agilerl.modules.base import EvolvableModule
 from agilerl.modules.dummy import DummyEvolvable
 from agilerl.ranks._launch import is_launched
@@ -42,16 +49,25 @@ class EvolvableAlgorithm:
     _DOMAINS: ClassVar[dict[str, Domain | Choice]] = {}
     #: Each target network, and the network that it follows.
     _TARGETS: ClassVar[dict[str, str]] = {}
+    #: Each optimizer, the attribute that is its learning rate, and what it trains.
+    _OPTIMIZERS: ClassVar[dict[str, Trains]] = {"optimizer": Trains("lr")}
     #: Whether an activation mutation applies.
     _MUTATES_ACTIVATION: ClassVar[bool] = True
 
     actor: Any
     optimizer: Any
+    lr: float
     batch_size: int
     adam_eps: float = 1e-8
     net_config: dict[str, Any] | None = None
     _arguments: dict[str, Any]
     _replicas: Any = None  # a DataParallel, while it learns together with its copies on other ranks
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for trains in cls._OPTIMIZERS.values():
+            if not hasattr(cls, trains.rate):
+                setattr(cls, trains.rate, LearningRate(trains.rate))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
@@ -87,6 +103,16 @@ class EvolvableAlgorithm:
         self._marks: Any = None  # what `_solo` was built for
         self._device = torch.empty(0, device=self.device).device  # with its index
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keeps each optimizer tied to the attribute that is its learning rate."""
+        if isinstance(value, OptimizerWrapper):
+            self.registry.optimizers[name] = value._tie(self, name)
+        super().__setattr__(name, value)
+        for optimizer, trains in self._trained().items():
+            if trains.rate == name and optimizer in vars(self):
+                for group in getattr(self, optimizer).param_groups:
+                    group["lr"] = value
+
     @property
     def torch_device(self) -> torch.device:
         return self._device
@@ -101,26 +127,23 @@ class EvolvableAlgorithm:
         check_hp_config(self, config, self._DOMAINS)
         self.registry.hp_config = config
 
-    @property
-    def lr(self) -> float:
-        """The optimizer's learning rate, so a scheduler and this attribute always agree."""
-        return self.optimizer.param_groups[0]["lr"] if "optimizer" in vars(self) else self._lr
-
-    @lr.setter
-    def lr(self, value: float) -> None:
-        self._lr = value
-        for group in self.optimizer.param_groups if "optimizer" in vars(self) else ():
-            group["lr"] = value
-
     def get_policy(self) -> EvolvableModule:
-        return self.actor
+        if not hasattr(self, self.registry.policy):
+            raise _Unregistered(
+                f"{type(self).__name__} has no policy. In __init__, call "
+                "self.register_network_group(NetworkGroup(the_network_that_acts, policy=True))."
+            )
+        return getattr(self, self.registry.policy)
 
     def evolvable_attributes(self, networks_only: bool = False) -> dict[str, Any]:
         """The networks, and unless `networks_only` the optimizers, by attribute name."""
-        return self._networks() if networks_only else {**self._networks(), **self._optimizers()}
+        names = [*self._networks(), *(() if networks_only else self._optimizers())]
+        return {name: getattr(self, name) for name in names}
 
     def get_lr_names(self) -> list[str]:
-        return ["lr"]
+        """The attributes that are learning rates."""
+        rates = (trains.rate for name, trains in self._trained().items() if name in vars(self))
+        return list(dict.fromkeys(rates))
 
     def to_device(self, *experiences: Any) -> tuple[Any, ...]:
         return map_tree(lambda part: part.to(self.device), experiences)
@@ -128,10 +151,31 @@ class EvolvableAlgorithm:
     def set_training_mode(self, training: bool) -> None:
         self.training = training
 
-    def reinit_optimizers(self) -> None:
-        """A fresh optimizer over the present networks, as is needed after replacing one."""
-        trained = [net for name, net in self._networks().items() if name not in self._TARGETS]
-        self.optimizer = Adam(unique_parameters(trained), lr=self.lr, eps=self.adam_eps)
+    def reinit_optimizers(self, optimizer: Any = None) -> None:
+        """Fresh optimizers over the present networks, as is needed after replacing one.
+
+        `optimizer` limits it to one, given by its attribute's name or as itself.
+        """
+        trained, own = self._trained(), vars(self)
+        if optimizer is not None:
+            chosen = [name for name in trained if optimizer in (name, own.get(name))]
+            if not chosen:
+                raise unknown_name("optimizer", optimizer, trained)
+        else:  # with wrappers, the default optimizer is not wanted
+            chosen = [name for name in trained if name in own or not self.registry.optimizers]
+        for name in chosen:
+            if not (parts := trained[name].find(self)):
+                continue
+            lr = getattr(self, trained[name].rate)
+            if isinstance(wrapper := own.get(name), OptimizerWrapper):
+                wrapper.networks = parts
+                wrapper.optimizer, self._marks = wrapper._build(lr), None
+            else:
+                setattr(self, name, Adam(parameters_in(parts), lr=lr, eps=self.adam_eps))
+
+    def register_network_group(self, group: NetworkGroup) -> None:
+        """Declare a network, its targets, and whether it is the policy."""
+        self.registry._add_group(group, self)
 
     def register_mutation_hook(self, hook: Callable[[], object]) -> None:
         """Call `hook()` after each mutation, clone and load. A bound method follows the clone."""
@@ -211,10 +255,18 @@ class EvolvableAlgorithm:
         return {name: module for name, module in modules if module._modules or module._parameters}
 
     def _optimizers(self) -> dict[str, Optimizer]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Optimizer)}
+        return {
+            name: value if isinstance(value, Optimizer) else value.optimizer
+            for name, value in vars(self).items()
+            if isinstance(value, (Optimizer, OptimizerWrapper))
+        }
 
     def _targets(self) -> dict[str, str]:
-        return self._TARGETS
+        return self._TARGETS | self.registry.targets
+
+    def _trained(self) -> dict[str, Trains]:
+        registry = vars(self).get("registry")  # a subclass may set attributes before it exists
+        return self._OPTIMIZERS | (registry.optimizers if registry else {})
 
     def _switches(self) -> Hashable:
         return ()

@@ -1,15 +1,22 @@
-"""Which hyperparameters may mutate, and how far."""
+"""What an agent declares for evolution: its networks, and which hyperparameters may mutate."""
 
 import math
 from collections.abc import ItemsView, Iterator
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
+from torch import nn
 
+from agilerl.algorithms.core._optimizers import Trains
 from agilerl.errors import SettingError
 
-__all__ = ["HyperparameterConfig", "RLParameter"]
+__all__ = ["HyperparameterConfig", "NetworkGroup", "RLParameter"]
+
+
+class _Unregistered(SettingError, AttributeError):
+    """AgileRL raises AttributeError here."""
 
 
 @dataclass
@@ -88,6 +95,58 @@ class HyperparameterConfig:
 
 
 @dataclass
+class NetworkGroup:
+    """A network that is trained, for `register_network_group`.
+
+    Args:
+        eval_network: The network, which must be an attribute of the agent.
+        shared_networks: Its targets, which follow every change to its architecture.
+        policy: Whether it is the one that acts. Mutations are chosen from the policy's.
+    """
+
+    eval_network: nn.Module
+    shared_networks: nn.Module | list[nn.Module] | None = None
+    policy: bool = False
+
+
+@dataclass
 class MutationRegistry:
+    """Attributes are held by name, since mutating and loading replace their values."""
+
     hp_config: HyperparameterConfig = field(default_factory=HyperparameterConfig)
     hooks: list = field(default_factory=list)
+    policy: str = "actor"
+    targets: dict[str, str] = field(default_factory=dict)
+    optimizers: dict[str, Trains] = field(default_factory=dict)
+
+    def _add_group(self, group: NetworkGroup, agent: Any) -> None:
+        if not isinstance(group, NetworkGroup):
+            raise SettingError(f"register_network_group takes a NetworkGroup, not {group!r}.")
+        shared = [] if group.shared_networks is None else group.shared_networks
+        members = [group.eval_network, *(shared if isinstance(shared, (list, tuple)) else [shared])]
+        source, *targets = names = [_path_to(network, agent) for network in members]
+        if inner := [name for name in names if "." in name]:
+            raise _Unregistered(f"A group holds whole networks, and {inner[0]} is part of one.")
+        for target, network in zip(targets, members[1:], strict=True):
+            if target == source or _shapes(network) != _shapes(group.eval_network):
+                raise SettingError(f"{target} must be a copy of {source}, to be its target.")
+        self.targets |= dict.fromkeys(targets, source)
+        self.policy = source if group.policy else self.policy
+
+
+def _path_to(part: object, agent: Any) -> str:
+    """The attribute of `agent` that is `part`, or else the dotted path to it in a network."""
+    paths = [name for name, value in vars(agent).items() if value is part]
+    for name, network in agent._networks().items():
+        inside = *network.named_modules(prefix=name), *network.named_parameters(prefix=name)
+        paths += (path for path, value in inside if value is part)
+    if not paths or not isinstance(part, (nn.Module, nn.Parameter)):
+        raise _Unregistered(
+            f"This {type(part).__name__} is not a network of the agent's. Assign a network to an "
+            "attribute first, as in self.actor = ..., and pass that."
+        )
+    return paths[0]
+
+
+def _shapes(network: nn.Module) -> list[tuple[int, ...]]:
+    return [parameter.shape for parameter in network.parameters()]
