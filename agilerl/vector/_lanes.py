@@ -33,6 +33,8 @@ class Lanes(ABC):
     obs: Any  # what to act on, [member, env, ...]
     mask: np.ndarray | None  # its legal actions, [member, env, action]
     returns: np.ndarray  # of the running episodes so far, [member, env]
+    #: Whether observations are tensors and actions should be, so that neither visits the host.
+    on_device = False
 
     def __init__(self, members: int, num_envs: int) -> None:
         self.shape = members, num_envs
