@@ -3,7 +3,7 @@ BIN := .venv/bin
 CUDA_BIN := .venv-cuda/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-full cuda gpu lint bench dropin learning
+.PHONY: demo test test-full cuda gpu lint bench dropin learning returns
 
 demo: .venv/.base
 	$(BIN)/agilerl train configs/cartpole.yaml
@@ -36,6 +36,9 @@ dropin: .venv/.all
 
 learning: .venv/.all
 	$(BIN)/python -m benchmarking.learning $(ARGS)
+
+returns: .venv/.all
+	$(BIN)/python -m benchmarking.returns $(ARGS)
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

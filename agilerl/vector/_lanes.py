@@ -35,6 +35,10 @@ class Lanes(ABC):
     returns: np.ndarray  # of the running episodes so far, [member, env]
     #: Whether observations are tensors and actions should be, so that neither visits the host.
     on_device = False
+    #: Whether a learner takes these steps. They then follow `_cues`, while scores stay raw.
+    training = False
+    #: Where the last step lost a life, and where its reward is to be clipped: see `Atari`.
+    _cues: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, members: int, num_envs: int) -> None:
         self.shape = members, num_envs
@@ -59,6 +63,12 @@ class Lanes(ABC):
             if not math.isfinite(score):
                 warnings.warn("The environment gave a reward of NaN or infinity.", stacklevel=1)
             self.scores[index[0]].append(score)
+        if self._cues is not None and self.training:
+            life_lost, clipped = self._cues
+            return step._replace(
+                reward=np.where(clipped, step.reward.clip(-1, 1), step.reward),
+                terminated=step.terminated | (life_lost & step.valid),
+            )
         return step
 
     @abstractmethod
@@ -73,7 +83,7 @@ class Pool(Protocol):
     """
 
     description: str
-    #: "private", "native", or "shared" if there is one environment, on which members take turns.
+    #: "private", "native", "envpool", or "shared" if members take turns on one environment.
     kind: str
 
     def training(self, slots: list[int]) -> Any:
@@ -90,10 +100,26 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
+def batch_of(env: Any) -> Any:
+    """The layer of `env` that knows it to be a batch of environments, or None if it is not one.
+
+    Isaac's is a `gymnasium.Env`, and the wrappers that `gymnasium.make` adds hide its attributes.
+    """
+    if hasattr(env, "num_envs"):
+        return env
+    inner = getattr(env, "unwrapped", None)
+    return inner if hasattr(inner, "num_envs") and hasattr(inner, "single_action_space") else None
+
+
+def num_envs_of(env: Any) -> int:
+    return getattr(batch_of(env), "num_envs", 1)
+
+
 def spaces_of(env: Any) -> tuple[gym.Space, gym.Space]:
     """The observation and action spaces of one of `env`'s environments."""
-    if hasattr(env, "single_action_space"):
-        return env.single_observation_space, env.single_action_space
+    for layer in env, batch_of(env):
+        if hasattr(layer, "single_action_space"):
+            return layer.single_observation_space, layer.single_action_space
     return env.observation_space, env.action_space
 
 
@@ -123,6 +149,9 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31 - 2**20))  # vector environments add an index to it
 
 
-def channels_first(observation: np.ndarray) -> np.ndarray:
+def channels_first(observation: Any) -> Any:
     """Lanes of images [member, env, height, width, channel] with the channel moved forward."""
-    return np.moveaxis(observation, -1, 2) if observation.ndim == 5 else observation
+    if observation.ndim != 5:
+        return observation
+    is_array = isinstance(observation, np.ndarray)
+    return np.moveaxis(observation, -1, 2) if is_array else observation.movedim(-1, 2)

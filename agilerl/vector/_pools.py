@@ -9,7 +9,7 @@ from agilerl.vector._native import NativePool, has_native_version
 from agilerl.vector._placement import Placement, automatic, requested
 from agilerl.vector._private import PrivatePool
 from agilerl.vector._recipe import Recipe, check_workers, recipe_of, remembered
-from agilerl.vector._shared import SharedPool
+from agilerl.vector._shared import SharedPool, VectorLanes
 
 
 def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> Pool:
@@ -44,6 +44,11 @@ def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> 
         except (OSError, SettingError):  # a fault of the environment's own shows again below
             placement = Placement(0, "they could not be started in workers")
     return placed(placement)
+
+
+def lanes_for_test(env: Any) -> Any:
+    """One agent's lanes on a script's environment, at the start of their episodes."""
+    return VectorLanes(env).reset()
 
 
 def with_workers(env: Any, workers: int | None, watched: bool) -> Any:
