@@ -9,14 +9,156 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from agilerl.errors import SettingError
+from agilerl.modules import _checks
 from agilerl.modules._checks import Config
-from agilerl.modules.base import Device
+from agilerl.modules.activations import get_activation
+from agilerl.modules.base import PLACEMENT, Device
+from agilerl.modules.mlp import EvolvableMLP
 from agilerl.networks.base import EncoderClass, EvolvableNetwork
 from agilerl.spaces._actions import ACTION_SPACES, check_action_space, mask_rows
 from agilerl.spaces._distributions import Distribution, distribution
 from agilerl.spaces._observations import as_tensor
 
-__all__ = ["StochasticActor"]
+__all__ = ["DeterministicActor", "SquashedGaussianActor", "StochasticActor"]
+
+#: The activations whose outputs are bounded, and those bounds.
+_RANGES = {
+    **dict.fromkeys(("Tanh", "Softsign"), (-1.0, 1.0)),
+    **dict.fromkeys(("Sigmoid", "Softmax", "GumbelSoftmax"), (0.0, 1.0)),
+}
+
+
+class DeterministicActor(EvolvableNetwork):
+    """Maps observations to flat actions in the range of `output_activation`.
+
+    That is Tanh for a Box and GumbelSoftmax for a Discrete space, unless `head_config` names
+    another with a bounded range. `rescale_action` takes such actions to the space's bounds.
+    """
+
+    supported_spaces = (spaces.Box, spaces.Discrete)
+    action_space: spaces.Space
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        encoder_cls: EncoderClass = None,
+        encoder_config: Config | None = None,
+        head_config: Config | None = None,
+        min_latent_dim: int = 8,
+        max_latent_dim: int = 128,
+        latent_dim: int = 32,
+        simba: bool = False,
+        recurrent: bool = False,
+        device: Device = "cpu",
+        random_seed: int | None = None,
+        encoder_name: str = "encoder",
+    ) -> None:
+        check_action_space(action_space, type(self).__name__, self.supported_spaces)
+        if recurrent:
+            raise SettingError("A DeterministicActor cannot be recurrent. Leave `recurrent` out.")
+        super().__init__(
+            observation_space,
+            encoder_cls,
+            encoder_config,
+            encoder_name,
+            action_space,
+            min_latent_dim=min_latent_dim,
+            max_latent_dim=max_latent_dim,
+            latent_dim=latent_dim,
+            simba=simba,
+            device=device,
+            random_seed=random_seed,
+        )
+        self.output_size = spaces.flatdim(action_space)
+        self.build_network_head(head_config)
+
+    @property
+    def output_activation(self) -> str | None:
+        return self.head_net.output_activation
+
+    @property
+    def action_low(self) -> Tensor | None:
+        return _bound(self.action_space, "low")
+
+    @property
+    def action_high(self) -> Tensor | None:
+        return _bound(self.action_space, "high")
+
+    def build_network_head(self, net_config: Config | None = None) -> None:
+        settings = _checks.settings("head_config", net_config, EvolvableMLP, PLACEMENT)
+        usual = "Tanh" if isinstance(self.action_space, spaces.Box) else "GumbelSoftmax"
+        if (asked := settings.get("output_activation")) not in _RANGES:
+            if asked is not None:
+                get_activation(asked)
+                warnings.warn(f"{asked} does not bound actions, so {usual} is used.", stacklevel=2)
+            settings["output_activation"] = usual
+        self.head_net = self.create_mlp(self.latent_dim, self.output_size, "actor", settings)
+
+    @staticmethod
+    def rescale_action(action: Any, low: Any, high: Any, output_activation: str | None) -> Any:
+        """A tensor or array of actions, from the activation's range to [low, high].
+
+        Where either range is not finite, an action stays as it is.
+        """
+        if output_activation not in _RANGES:
+            return action
+        (start, end), values = _RANGES[output_activation], as_tensor(action)
+        low, high = (as_tensor(bound).to(values) for bound in (low, high))
+        span = (high - low).nan_to_num(0, 0, 0)
+        scaled = low + (values - start) / (end - start) * span
+        scaled = scaled.where(low.isfinite() & high.isfinite(), values)
+        return scaled if isinstance(action, Tensor) else scaled.numpy()
+
+
+class SquashedGaussianActor(EvolvableNetwork):
+    """SAC's policy for a Box: a Gaussian whose spread depends on the observation, through tanh.
+
+    It gives [batch, 2 * action]: the means, and then the numbers that a tanh turns into log
+    standard deviations between -5 and 2.
+    """
+
+    supported_spaces = (spaces.Box,)
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        encoder_cls: EncoderClass = None,
+        encoder_config: Config | None = None,
+        head_config: Config | None = None,
+        min_latent_dim: int = 8,
+        max_latent_dim: int = 128,
+        latent_dim: int = 32,
+        simba: bool = False,
+        device: Device = "cpu",
+        random_seed: int | None = None,
+        encoder_name: str = "encoder",
+    ) -> None:
+        check_action_space(action_space, type(self).__name__, self.supported_spaces, bounded=True)
+        super().__init__(
+            observation_space,
+            encoder_cls,
+            encoder_config,
+            encoder_name,
+            action_space,
+            min_latent_dim=min_latent_dim,
+            max_latent_dim=max_latent_dim,
+            latent_dim=latent_dim,
+            simba=simba,
+            device=device,
+            random_seed=random_seed,
+        )
+        self.output_size = 2 * spaces.flatdim(action_space)
+        self.build_network_head(head_config)
+
+    def build_network_head(self, net_config: Config | None = None) -> None:
+        self.head_net = self.create_mlp(self.latent_dim, self.output_size, "actor", net_config)
+        if self.head_net.output_activation not in (None, "Identity"):
+            raise SettingError(
+                "A SquashedGaussianActor bounds its own samples. Leave output_activation out of "
+                "its head_config."
+            )
 
 
 class StochasticActor(EvolvableNetwork):
@@ -165,3 +307,8 @@ class StochasticActor(EvolvableNetwork):
         return distribution(
             self.action_space, self.last_outputs, self._last_mask, self.log_std, self.squash_output
         )
+
+
+def _bound(space: spaces.Space, side: str) -> Tensor | None:
+    is_box = isinstance(space, spaces.Box)
+    return torch.tensor(getattr(space, side), dtype=torch.float32) if is_box else None

@@ -51,7 +51,7 @@ class Networks:
         """One member's layers, and the sizes of its tiles of activations and of gradients."""
         free = free_slope = graph.layers[0].inputs * LANES
         places, table = {-1: (0, 0)}, []
-        firsts = np.cumsum([0, *graph.output_widths]) * LANES
+        firsts = np.cumsum([0, *(graph.layers[i].outputs for i in graph.outputs)]) * LANES
         columns = dict(zip(graph.outputs, firsts, strict=False))
         for i, layer in enumerate(graph.layers):
             size, places[i] = layer.outputs * LANES, (free, free_slope)
