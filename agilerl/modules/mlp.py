@@ -32,6 +32,7 @@ class EvolvableMLP(Stack):
     `output_layernorm` normalises the output, with nothing to learn. `init_layers` starts the
     weights orthogonal, and `output_vanish` scales the last layer's by 0.1. The `min_` and `max_`
     arguments bound the mutations, not the starting size. `blended_layers` is `add_layer`'s record.
+    With an empty `hidden_size` it is one linear layer, which no mutation changes.
     """
 
     _LAYOUT = ("num_inputs", "hidden_size", "output_layernorm", "new_gelu")
@@ -64,7 +65,8 @@ class EvolvableMLP(Stack):
         _checks.unavailable(noisy=noisy)
         self.num_inputs = _checks.size("num_inputs", num_inputs)
         self.num_outputs = _checks.size("num_outputs", num_outputs)
-        self.hidden_size = _checks.sizes("hidden_size", hidden_size)
+        no_layers = isinstance(hidden_size, (list, tuple)) and not hidden_size
+        self.hidden_size = [] if no_layers else _checks.sizes("hidden_size", hidden_size)
         self.min_hidden_layers, self.max_hidden_layers = _checks.limits(
             "hidden_layers", min_hidden_layers, max_hidden_layers
         )
@@ -90,7 +92,7 @@ class EvolvableMLP(Stack):
     @mutation(MutationType.LAYER)
     def add_layer(self) -> dict[str, int] | None:
         """Add a hidden layer as wide as the last, keeping the outputs. At the limit, add nodes."""
-        if len(self.hidden_size) >= self.max_hidden_layers:
+        if not 0 < len(self.hidden_size) < self.max_hidden_layers:
             return self.add_node()
         *before, last, output = split(self.model)
         activation = self._make_activation(self.activation)
@@ -116,6 +118,8 @@ class EvolvableMLP(Stack):
         self, hidden_layer: int | None = None, numb_new_nodes: int | None = None
     ) -> dict[str, int]:
         """Widen a hidden layer, keeping the outputs. Past the limit, do nothing."""
+        if not self.hidden_size:
+            return {}
         layer = self._pick_layer(hidden_layer, len(self.hidden_size))
         count = self._pick_step("numb_new_nodes", numb_new_nodes, _NODE_STEPS)
         if self.hidden_size[layer] + count <= self.max_mlp_nodes:
@@ -129,6 +133,8 @@ class EvolvableMLP(Stack):
         self, hidden_layer: int | None = None, numb_new_nodes: int | None = None
     ) -> dict[str, int]:
         """Drop a hidden layer's least used nodes. Past the limit, do nothing."""
+        if not self.hidden_size:
+            return {}
         layer = self._pick_layer(hidden_layer, len(self.hidden_size))
         count = self._pick_step("numb_new_nodes", numb_new_nodes, _NODE_STEPS)
         if self.hidden_size[layer] - count >= self.min_mlp_nodes:
@@ -171,7 +177,7 @@ class EvolvableMLP(Stack):
         return [*blocks, output]
 
     def _read_sizes(self, hidden: list[Block]) -> None:
-        self.num_inputs = hidden[0].layer.weight.shape[1]
+        self.num_inputs = split(self.model)[0].layer.weight.shape[1]
         self.hidden_size = [block.width for block in hidden]
 
     def _named(self, blocks: list[Block]) -> list[tuple[str, nn.Module]]:
