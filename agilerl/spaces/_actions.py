@@ -9,6 +9,7 @@ from torch import Tensor
 
 from agilerl.errors import SettingError
 from agilerl.spaces._observations import as_tensor
+from agilerl.spaces._tensor_actions import tensor_to_env, tensor_to_space
 
 ACTION_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 #: The kinds of action space that each algorithm takes, and whether a Box needs finite bounds.
@@ -40,8 +41,10 @@ def _fits(space: object, kinds: tuple[type, ...], bounded: bool) -> bool:
     return isinstance(space, kinds) and not (bounded and endless)
 
 
-def to_space(space: spaces.Space, action: Tensor) -> np.ndarray:
+def to_space(space: spaces.Space, action: Tensor, on_device: bool = False) -> Any:
     """A policy's actions in the space's own numbering and shape. Nothing is clipped."""
+    if on_device:
+        return tensor_to_space(space, action)
     array = action.numpy(force=True)
     if isinstance(space, spaces.Discrete):
         return array + space.start
@@ -60,8 +63,10 @@ def from_space(space: spaces.Space, action: Tensor, *leading: int) -> Tensor:
     return flat.float()
 
 
-def to_env(space: spaces.Space, action: np.ndarray, squashed: bool = False) -> np.ndarray:
+def to_env(space: spaces.Space, action: Any, squashed: bool = False) -> Any:
     """An action that `space` contains: scaled up from [-1, 1] if squashed, and within bounds."""
+    if isinstance(action, Tensor):
+        return tensor_to_env(space, action, squashed)
     if isinstance(space, spaces.Box):
         if squashed:
             action = space.low + 0.5 * (action + 1) * (space.high - space.low)
