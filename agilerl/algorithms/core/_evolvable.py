@@ -45,6 +45,8 @@ Device = str | torch.device
 class EvolvableAlgorithm:
     """An agent that can be cloned, mutated and saved. Its networks are plain attributes."""
 
+    #: Which of the built-in loops trains it. A user's own algorithm may try either.
+    _FAMILY: ClassVar[str | None] = None
     #: The settings that are not switches, each with the values that it can take.
     _DOMAINS: ClassVar[dict[str, Domain | Choice]] = {}
     #: Each target network, and the network that it follows.
@@ -304,6 +306,8 @@ class EvolvableAlgorithm:
 
     def _backend(self) -> tuple[str, str | None]:
         """The back end that runs this agent, and why if it cannot stack."""
+        if self._FAMILY is None:
+            return "modules", f"{type(self).__name__} is an algorithm of your own"
         return choose_backend(self)
 
     def _overrides(self, method: str) -> bool:

@@ -13,6 +13,12 @@ import torch
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.errors import SettingError, unknown_name
 
+#: Settings that shape what the constructor builds.
+_FIXED = (
+    *("num_envs", "index", "action_std_init", "adam_eps"),
+    *("n_atoms", "num_atoms", "v_min", "v_max", "noise_std"),
+)
+
 
 class UnknownHyperparameter(SettingError, AttributeError):
     """AgileRL raises AttributeError here."""
@@ -79,7 +85,7 @@ def check_hp_config(agent: Any, config: HyperparameterConfig, domains: Mapping[s
         value = getattr(agent, name)
         if not isinstance(value, Real) or isinstance(value, bool):
             raise SettingError(f"{name} cannot mutate: its value, {value!r}, is not a number.")
-        if name in ("num_envs", "index", "action_std_init", "adam_eps"):
+        if name in _FIXED and (name in domains or name == "index"):
             raise SettingError(f"{name} cannot mutate: it is fixed when the agent is built.")
         low, high = parameter.min, parameter.max
         if name in domains and domains[name].whole:

@@ -1,0 +1,67 @@
+"""How the built-in loops drive an algorithm of a user's own, which has only its public methods."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agilerl.algorithms.core._acting import Exploration, choose, own_action
+from agilerl.algorithms.core._settings import COUNT, FRACTION
+from agilerl.cohort._cohort import Cohort
+from agilerl.errors import SettingError
+from agilerl.spaces._observations import as_tensor
+
+_SETTINGS = {
+    "off-policy": {"learn_step": COUNT, "batch_size": COUNT},
+    "on-policy": {"learn_step": COUNT, "gamma": FRACTION},
+}
+
+
+def check_own(agent: Any, family: str) -> None:
+    """Refuse an agent that lacks what the loop of this family uses."""
+    kind = type(agent).__name__
+    agent.get_policy()
+    for method in "get_action", "learn":
+        if not agent._overrides(method):
+            raise SettingError(f"{kind} must define {method}().")
+    for name, domain in _SETTINGS[family].items():
+        if not hasattr(agent, name):
+            raise SettingError(f"The {family} loop needs {kind} to have the attribute {name}.")
+        domain.check(name, getattr(agent, name))
+
+
+def explore_own(
+    cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
+) -> np.ndarray:
+    """`get_action`'s actions. It is given `epsilon` if it has an argument of that name."""
+    agent, options = cohort.lead, {}
+    if exploration.ended.any() and hasattr(agent, "reset_action_noise"):
+        agent.reset_action_noise(np.flatnonzero(exploration.ended[0]).tolist())
+    if _takes_epsilon(type(agent).get_action):
+        options["epsilon"] = 1.0 if exploration.at_random else exploration.epsilon
+    return choose(cohort, obs, mask, **options)
+
+
+def value_own(cohort: Cohort, obs: Any) -> Tensor:  # [1, row]
+    """The last of what an on-policy `get_action` returns."""
+    *_, value = decide_own(cohort, obs, None)
+    return value.reshape(1, -1).to(torch.float32)
+
+
+def decide_own(cohort: Cohort, obs: Any, mask: Tensor | None) -> list[Tensor]:
+    result = own_action(cohort, obs, mask)
+    if not isinstance(result, tuple) or len(result) != 4:
+        raise SettingError(
+            f"For the on-policy loop, {cohort.lead.algo}.get_action must return the action, its "
+            "log-probability, the entropy and the value. Otherwise use train_off_policy."
+        )
+    return [as_tensor(part, cohort.device) for part in result]
+
+
+@lru_cache(maxsize=16)
+def _takes_epsilon(get_action: Callable[..., Any]) -> bool:
+    return "epsilon" in inspect.signature(get_action).parameters
