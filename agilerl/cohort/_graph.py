@@ -117,7 +117,7 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
 
 
 def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]:
-    if type(module) is not EvolvableMLP:
+    if type(module) is not EvolvableMLP and not getattr(module, "_is_chain", False):
         raise NotDense(type(module).__name__)
     layers: list[Dense] = []
     parts: list[Any] = list(module.model)

@@ -63,12 +63,13 @@ def alteration(module: nn.Module) -> str | None:
 def _obstacle(member: Member) -> str | None:
     networks, targets, device = member._networks(), member._targets(), member.torch_device
     parts = {name: parts_of(network) for name, network in networks.items()}
+    trained = {name for own in member._optimizers().values() for name in trained_by(member, own)}
     for name, network in networks.items():
         for module in parts[name]:
             if reason := alteration(module):
                 return f"{_path(network.named_modules(prefix=name), module)} {reason}"
         for parameter in parameters_of(parts[name]):
-            if reason := _unfitness(parameter, device, name not in targets):
+            if reason := _unfitness(parameter, device, name in trained):
                 return f"{_path(network.named_parameters(prefix=name), parameter)} {reason}"
         try:
             read_graph([network])

@@ -14,9 +14,10 @@ def q_learning_target(
     terminated: Tensor,  # [member, row]
     next_q: Tensor,  # [member, row, action] from the target network
     selector: Tensor,  # like next_q: next_q again, or the online network's for double DQN
-    gamma: Tensor,  # [member]
+    gamma: Tensor,  # [member], or [member, row] if the rows span unlike numbers of steps
     next_mask: Tensor | None = None,  # like next_q, true where an action is legal
 ) -> Tensor:  # [member, row]
     """The reward, plus the discounted value of the selector's best action (arXiv:1509.06461)."""
     next_value = next_q.gather(-1, best_action(selector, next_mask)[..., None]).squeeze(-1)
-    return reward + torch.where(terminated, 0, gamma[:, None] * next_value)
+    discount = gamma[:, None] if gamma.ndim == 1 else gamma
+    return reward + torch.where(terminated, 0, discount * next_value)

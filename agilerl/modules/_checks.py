@@ -1,8 +1,9 @@
 """Checks on the settings of modules and networks."""
 
 import inspect
+import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from agilerl.errors import SettingError, unknown_name
@@ -15,6 +16,12 @@ def size(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise SettingError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return int(value)
+
+
+def non_negative(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise SettingError(f"{name} must be a number of at least 0, not {value!r}.")
+    return float(value)
 
 
 def sizes(name: str, values: Any) -> list[int]:

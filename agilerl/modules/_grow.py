@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from agilerl.modules._blocks import PROBES, Block, Reader
-from agilerl.modules._origins import adopt, leading, rearrange, replace
+from agilerl.modules._origins import adopt, amplify_noise, leading, rearrange, replace
 from agilerl.modules.activations import GumbelSoftmax, NewGELU
-from agilerl.modules.layers import Blend
+from agilerl.modules.layers import Blend, NoisyLinear
 
 # How far new units under layer norm stray from the layer's mean, in standard deviations.
 _SPREAD = 0.03
@@ -53,6 +53,7 @@ def widen(block: Block, readers: Sequence[Reader], count: int) -> None:
         gain = math.sqrt((old + count) / (old + count * _SPREAD**2))
     replace(block.layer, "weight", gain * torch.cat([weight, new_weight]), (0, source))
     replace(block.layer, "bias", gain * torch.cat([bias, new_bias]), (0, source))
+    amplify_noise(block.layer, gain)
 
     # Under a softmax, new units must start with next to none of the mass.
     fills = {"weight": 1, "bias": -8 if shares_mass else 0, "running_mean": 0, "running_var": 1}
@@ -104,12 +105,9 @@ def _split_units(block: Block, readers: Sequence[Reader], count: int) -> None:
 def deepen(last: Block, activation: nn.Module) -> Block:
     """A block that passes on the output of `last`, which has no layer norm."""
     width = last.width
-    layer = (
-        nn.Linear(width, width) if isinstance(last.layer, nn.Linear) else nn.Conv2d(width, width, 1)
-    )
     if not isinstance(last.activation, (nn.ReLU, nn.Identity)):
         activation = Blend(activation)
-    new = Block(_identity(layer, last), None, adopt(activation, last.layer))
+    new = Block(_identity(last), None, adopt(activation, last.layer))
     if isinstance(last.norm, nn.BatchNorm2d):
         # Batch norm passes its input on if its weight and bias are that input's statistics.
         normal = torch.randn(PROBES, width).to(last.bias)
@@ -137,7 +135,7 @@ def deepen_normalised(last: Block, activation: nn.Module, inputs: Tensor) -> Blo
         replace(norm, "bias", norm.bias + threshold + (-normal.min()).clamp(min=4))
     else:
         replace(norm, "weight", norm.weight * _LINEAR_WITHIN.get(type(activation), _NARROW))
-    new = Block(_identity(nn.Linear(last.width, last.width), last), last.norm, last.activation)
+    new = Block(_identity(last), last.norm, last.activation)
     last.norm, last.activation = norm, adopt(activation, last.layer)
 
     # An Adam step moves an output by about lr * sum(|input|), and the shift makes that sum large.
@@ -149,8 +147,17 @@ def deepen_normalised(last: Block, activation: nn.Module, inputs: Tensor) -> Blo
     return new
 
 
-def _identity(layer: nn.Linear | nn.Conv2d, neighbour: Block) -> nn.Linear | nn.Conv2d:
-    layer.weight.copy_(torch.eye(neighbour.width).view_as(layer.weight))
+def _identity(neighbour: Block) -> nn.Linear | nn.Conv2d:
+    """A layer of the neighbour's kind that passes its output on. A noisy one starts quiet."""
+    width = neighbour.width
+    layer: nn.Linear | nn.Conv2d
+    if isinstance(neighbour.layer, NoisyLinear):
+        layer = NoisyLinear(width, width, std_init=0)
+    elif isinstance(neighbour.layer, nn.Linear):
+        layer = nn.Linear(width, width)
+    else:
+        layer = nn.Conv2d(width, width, 1)
+    layer.weight.copy_(torch.eye(width).view_as(layer.weight))
     assert layer.bias is not None
     layer.bias.zero_()
     return adopt(layer, neighbour.layer)

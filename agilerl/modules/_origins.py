@@ -12,6 +12,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from agilerl.modules.layers import NoisyLinear
+
 M = TypeVar("M", bound=nn.Module)
 
 # An axis, and for each new position on it the old position, or -1 if there is none.
@@ -79,14 +81,42 @@ def replace(
     layer: nn.Module, name: str, values: Tensor, *moves: Move, related: bool = True
 ) -> None:
     """Give `layer` a new tensor, related to the old one by `moves` or not at all."""
+    if isinstance(layer, NoisyLinear) and name in ("weight", "bias"):
+        _replace_noisy(layer, name, values, moves, related)
+    else:
+        _replace(layer, name, values, moves, related)
+    if name == "weight":
+        _describe(layer, *values.shape)
+
+
+def amplify_noise(layer: nn.Module, gain: float | Tensor) -> None:
+    """Scale a noisy layer's noise, as its means have been scaled."""
+    for name in ("weight_sigma", "bias_sigma") if isinstance(layer, NoisyLinear) else ():
+        replace(layer, name, getattr(layer, name) * gain)
+
+
+def _replace_noisy(
+    layer: NoisyLinear, name: str, means: Tensor, moves: tuple[Move, ...], related: bool
+) -> None:
+    """New entries start without noise, so that growth keeps how the layer explores too."""
+    sigma, epsilon = getattr(layer, f"{name}_sigma"), getattr(layer, f"{name}_epsilon")
+    if related:
+        sigma, epsilon = (Origin(old, moves).carry(old) for old in (sigma, epsilon))
+    else:
+        sigma, epsilon = sigma.abs().mean().expand_as(means), torch.zeros_like(means)
+    for part, values in ("mu", means), ("sigma", sigma), ("epsilon", epsilon):
+        _replace(layer, f"{name}_{part}", values, moves, related)
+
+
+def _replace(
+    layer: nn.Module, name: str, values: Tensor, moves: tuple[Move, ...], related: bool
+) -> None:
     old = getattr(layer, name)
     new = values.detach().to(old).clone(memory_format=torch.contiguous_format)
     if isinstance(old, nn.Parameter):
         new = nn.Parameter(new, old.requires_grad)
     setattr(layer, name, new)
     record(new, Origin(old, moves) if related else None)
-    if name == "weight":
-        _describe(layer, *new.shape)
 
 
 def rearrange(layer: nn.Module, name: str, *moves: Move) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from agilerl.modules._blocks import PROBES, Block, Reader, through
-from agilerl.modules._origins import rearrange, replace
+from agilerl.modules._origins import amplify_noise, rearrange, replace
 
 # The ridge penalty, as a share of the features' variance. Probes are only like real inputs, so a
 # fit must not lean on directions in which they barely vary.
@@ -44,6 +44,7 @@ def narrow(block: Block, readers: Sequence[Reader], count: int, inputs: Tensor |
         gain = (spread.square().mean() / kept).sqrt().where(kept > 0, 1).clamp(0.1, 10)
         replace(block.layer, "weight", block.layer.weight * gain)
         replace(block.layer, "bias", block.bias * gain)
+        amplify_noise(block.layer, gain)
         replace(norm, "weight", norm.weight / gain)
 
     if inputs is not None and before is not None:
@@ -81,8 +82,11 @@ def _ridge(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return weight, targets.mean(0) - weight @ features.mean(0)
 
 
-def drop_linear(blocks: list[Block], inputs: Tensor) -> None:
-    """Take out of `blocks` the hidden one that the outputs miss least, and refit the next."""
+def drop_linear(blocks: list[Block], inputs: Tensor, position: int | None = None) -> int:
+    """Take a hidden block out of `blocks`, refit the next, and return its position.
+
+    Unless that is given, it is the block that the outputs miss least.
+    """
     outputs = through(blocks, inputs)
     fits, errors = [], []
     for i, block in enumerate(blocks[:-1]):
@@ -99,10 +103,12 @@ def drop_linear(blocks: list[Block], inputs: Tensor) -> None:
         errors.append((through(blocks[i + 2 :], rest) - outputs).square().mean())
         fits.append((weight, bias))
         inputs = onward
-    best = len(errors) - 1 if outputs.is_meta else int(torch.stack(errors).argmin())
-    del blocks[best]
-    replace(blocks[best].layer, "weight", fits[best][0], related=False)
-    replace(blocks[best].layer, "bias", fits[best][1])
+    if position is None:
+        position = len(errors) - 1 if outputs.is_meta else int(torch.stack(errors).argmin())
+    del blocks[position]
+    replace(blocks[position].layer, "weight", fits[position][0], related=False)
+    replace(blocks[position].layer, "bias", fits[position][1])
+    return position
 
 
 def drop_convolution(block: Block, dense: Block, image: tuple[int, int, int]) -> None:

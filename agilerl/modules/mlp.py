@@ -1,6 +1,7 @@
 """The evolvable multi-layer perceptron."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from agilerl.modules._blocks import (
 from agilerl.modules._stack import Stack
 from agilerl.modules.activations import get_activation
 from agilerl.modules.base import Device, MutationType, mutation
-from agilerl.modules.layers import FixedLayerNorm
+from agilerl.modules.layers import FixedLayerNorm, NoisyLinear
 
 __all__ = ["EvolvableMLP", "create_mlp"]
 
@@ -32,10 +33,11 @@ class EvolvableMLP(Stack):
     `output_layernorm` normalises the output, with nothing to learn. `init_layers` starts the
     weights orthogonal, and `output_vanish` scales the last layer's by 0.1. The `min_` and `max_`
     arguments bound the mutations, not the starting size. `blended_layers` is `add_layer`'s record.
-    With an empty `hidden_size` it is one linear layer, which no mutation changes.
+    With an empty `hidden_size` it is one linear layer, which no mutation changes. With `noisy`
+    the layers are `NoisyLinear`, whose noise starts at the scale `noise_std`.
     """
 
-    _LAYOUT = ("num_inputs", "hidden_size", "output_layernorm", "new_gelu")
+    _LAYOUT = ("num_inputs", "hidden_size", "output_layernorm", "new_gelu", "noisy")
 
     def __init__(
         self,
@@ -62,7 +64,6 @@ class EvolvableMLP(Stack):
         blended_layers: Sequence[int] = (),
     ) -> None:
         super().__init__(device, random_seed)
-        _checks.unavailable(noisy=noisy)
         self.num_inputs = _checks.size("num_inputs", num_inputs)
         self.num_outputs = _checks.size("num_outputs", num_outputs)
         no_layers = isinstance(hidden_size, (list, tuple)) and not hidden_size
@@ -76,7 +77,7 @@ class EvolvableMLP(Stack):
         self.activation, self.output_activation = activation, output_activation
         self.layer_norm, self.output_layernorm = layer_norm, output_layernorm
         self.output_vanish, self.init_layers = output_vanish, init_layers
-        self.noisy, self.noise_std = noisy, noise_std
+        self.noisy, self.noise_std = noisy, _checks.non_negative("noise_std", noise_std)
         self.new_gelu, self.name = new_gelu, name
         self.blended_layers = list(blended_layers)
         self._build()
@@ -108,9 +109,7 @@ class EvolvableMLP(Stack):
         """Remove the hidden layer that matters least. At the limit, add nodes."""
         if len(self.hidden_size) <= self.min_hidden_layers:
             return self.add_node()
-        blocks = split(self.model)
-        _shrink.drop_linear(blocks, self._probes())
-        self._install(blocks)
+        self._drop_layer()
         return None
 
     @mutation(MutationType.NODE)
@@ -144,6 +143,33 @@ class EvolvableMLP(Stack):
             self._install(blocks)
         return {"hidden_layer": layer, "numb_new_nodes": count}
 
+    def _drop_layer(self, position: int | None = None) -> int:
+        blocks = split(self.model)
+        position = _shrink.drop_linear(blocks, self._probes(), position)
+        self._install(blocks)
+        return position
+
+    @contextmanager
+    def _mutation(self) -> Iterator[None]:
+        """A mutation judges noisy layers by their means, and not by one draw of noise."""
+
+        def set_mode(training: bool) -> None:
+            for part in self.model:
+                if isinstance(part, NoisyLinear):
+                    part.train(training)
+
+        with super()._mutation():
+            set_mode(False)
+            try:
+                yield
+            finally:
+                set_mode(self.training)
+
+    def _linear(self, inputs: int, outputs: int) -> nn.Linear:
+        if self.noisy:
+            return NoisyLinear(inputs, outputs, self.noise_std)
+        return nn.Linear(inputs, outputs)
+
     def _probes(self) -> Tensor:
         probes = self._parent_probes() if self._parent_probes else None
         if probes is None:
@@ -157,14 +183,14 @@ class EvolvableMLP(Stack):
         inputs = [self.num_inputs, *self.hidden_size]
         blocks = [
             Block(
-                nn.Linear(inputs[i], width),
+                self._linear(inputs[i], width),
                 nn.LayerNorm(width) if self.layer_norm else None,
                 self._hidden_activation(i),
             )
             for i, width in enumerate(self.hidden_size)
         ]
         output = Block(
-            nn.Linear(inputs[-1], self.num_outputs),
+            self._linear(inputs[-1], self.num_outputs),
             FixedLayerNorm(self.num_outputs) if self.output_layernorm else None,
             self._make_activation(self.output_activation),
         )
@@ -172,8 +198,8 @@ class EvolvableMLP(Stack):
             for block in [*blocks, output]:
                 init_orthogonal(block)
         if self.output_vanish:
-            output.layer.weight.data.mul_(0.1)
-            output.bias.data.mul_(0.1)
+            for parameter in output.layer.parameters():
+                parameter.data.mul_(0.1)
         return [*blocks, output]
 
     def _read_sizes(self, hidden: list[Block]) -> None:

@@ -190,7 +190,7 @@ def test_gumbel_softmax_samples_by_the_logits():
         (lambda: EvolvableMLP(3, 2, 8), "hidden_size must be a list"),
         (lambda: EvolvableMLP(3, 2, [8, 0]), "at least 1, not 0"),
         (lambda: EvolvableMLP(3, 2, [8], min_mlp_nodes=600), "above max_mlp_nodes"),
-        (lambda: EvolvableMLP(3, 2, [8], noisy=True), "noisy=True is not available"),
+        (lambda: EvolvableMLP(3, 2, [8], noisy=True, noise_std=-1), "noise_std must be"),
         (lambda: EvolvableMLP(3, 2, [8]).add_node(0, -4), "numb_new_nodes"),
         (lambda: EvolvableCNN([3, 8, 8], 2, [4, 4], [4, 4], [2, 1]), "input is 3x3"),
         (lambda: EvolvableCNN([3, 8, 8], 2, [4, 4], [3], [1]), "one entry per layer"),
