@@ -5,6 +5,7 @@ back end and for any number of members.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +21,7 @@ from agilerl.cohort._graph import encoder_of, read_graph
 from agilerl.cohort._member import Member
 from agilerl.cohort._plain import ModulesBackend
 from agilerl.cohort._schedule import Schedule
+from agilerl.cohort._statistics import Statistics, new_record
 
 M = TypeVar("M", bound=Member)
 _CACHED_ROWS = 64
@@ -33,6 +35,7 @@ class Cohort(Generic[M]):
         self._settings: dict[str, tuple[list[float], Tensor]] = {}
         self._readers: dict[str, Callable[[Any], float]] = {}
         self._known_rows: dict[tuple[int, ...], Rows] = {}
+        self._statistics: dict[str, Statistics] = {}
         self.rows = Rows([0] * len(members), self.device)
 
     def rebuild(self, backend: str) -> None:
@@ -120,6 +123,18 @@ class Cohort(Generic[M]):
     def parameter(self, network: str, name: str) -> Tensor:  # [member, ...]
         """A parameter that is no part of a layer, such as a policy's `log_std`."""
         return self.backend.parameter(network, name)
+
+    def noise(self, *networks: str) -> AbstractContextManager[None]:
+        """Inside, and until a `step`, these networks' noisy layers hold one fresh draw of noise."""
+        return self.backend.noise(networks)
+
+    def statistics(self, name: str, shape: Sequence[int], weight: float = 1e-4) -> Statistics:
+        """The members' running statistics of this name. Not for use inside a `call`."""
+        tables: list[Any] = [member._statistics for member in self.members]  # type: ignore[attr-defined]
+        records = [t.get(name) or t.setdefault(name, new_record(shape, weight)) for t in tables]
+        if name not in self._statistics or not self._statistics[name].holds(records):
+            self._statistics[name] = Statistics(records, self.device)
+        return self._statistics[name]
 
     def step(self, optimizer: str, loss: Tensor, max_grad_norm: Tensor | None = None) -> None:
         """Differentiate `loss` [member], clip each member's gradient and step its optimizer."""

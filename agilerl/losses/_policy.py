@@ -67,3 +67,49 @@ def standardise_groups(values: Tensor, valid: Tensor, group: Tensor) -> Tensor:
     centred = (values - total(values) / count) * valid
     deviation = (total(centred.square()) / (count - 1)).sqrt()
     return torch.where(count > 1, centred / (deviation + 1e-8), values).float()
+
+
+def discounted_sums(
+    reward: Tensor,  # [member, time, env], as are the next two
+    valid: Tensor,
+    ended: Tensor,
+    gamma: Tensor,  # [member]
+    before: Tensor,  # [member, env], the sums so far
+) -> tuple[Tensor, Tensor]:
+    """The rewards so far in each episode, discounted by their age, and the sums to go on from."""
+    sums, keep = torch.where(valid, reward, 0), ~(ended & valid)
+    decay = torch.where(valid, gamma[:, None, None], 1)
+    decay[:, 1:] *= keep[:, :-1]
+    for step, factor in zip(sums.unbind(1), decay.unbind(1), strict=True):
+        before = step.addcmul_(factor, before)
+    return sums, before * keep[:, -1]
+
+
+def endless_advantages(
+    reward: Tensor,  # [member, time, env], as are the next two
+    value: Tensor,
+    valid: Tensor,
+    last_value: Tensor,  # [member, env], of what follows the last step
+    gamma: Tensor,  # [member]
+    gae_lambda: Tensor,  # [member]
+) -> Tensor:
+    """GAE for a return that runs on across episodes. It passes over rows that are not valid."""
+    gamma, gae_lambda = gamma[:, None], gae_lambda[:, None]
+    ahead, returns = last_value, []
+    for t in reversed(range(reward.shape[1])):
+        returns.append(reward[:, t] + gamma * ahead)
+        ahead = torch.where(valid[:, t], value[:, t].lerp(returns[-1], gae_lambda), ahead)
+    return torch.where(valid, torch.stack(returns[::-1], 1) - value, 0)
+
+
+def categorical_kl(old_logits: Tensor, logits: Tensor) -> Tensor:
+    """KL(old, new) between distributions over the last axis."""
+    old, new = old_logits.log_softmax(-1), logits.log_softmax(-1)
+    return (old.exp() * (old - new)).sum(-1)
+
+
+def gaussian_kl(old_mean: Tensor, old_log_std: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """KL(old, new) between Gaussians that are independent along the last axis."""
+    log_ratio = old_log_std - log_std
+    distance = (old_mean - mean) * (-log_std).exp()
+    return (0.5 * ((2 * log_ratio).expm1() + distance.square()) - log_ratio).sum(-1)

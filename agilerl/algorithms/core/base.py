@@ -1,7 +1,8 @@
 """What every single-agent algorithm shares."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,14 +12,16 @@ from torch import Tensor
 from agilerl.algorithms.core._acting import Exploration, choose, evaluation_policy
 from agilerl.algorithms.core._annealing import Annealing
 from agilerl.algorithms.core._evolvable import Device, EvolvableAlgorithm
-from agilerl.algorithms.core._settings import (
-    COUNT,
-    check_switch,
-)
+from agilerl.algorithms.core._normalising import Scaling, standardised, standardised_fields, take_in
+from agilerl.algorithms.core._own import explore_own, value_own
+from agilerl.algorithms.core._settings import COUNT, check_switch
+from agilerl.algorithms.core._wrapping import wrappers_of
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
 from agilerl.cohort._evaluation import mean_returns
 from agilerl.cohort._schedule import Schedule
+from agilerl.cohort._statistics import Record
+from agilerl.components._batches import fields_of_one
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env
 from agilerl.spaces._observations import (
@@ -27,7 +30,7 @@ from agilerl.spaces._observations import (
     first_leaf,
     map_tree,
 )
-from agilerl.vector._shared import VectorLanes
+from agilerl.vector._pools import lanes_for_test
 
 __all__ = ["EvolvableAlgorithm", "RLAlgorithm"]
 
@@ -39,8 +42,6 @@ class RLAlgorithm(EvolvableAlgorithm):
     and `learn` call those on a cohort of one.
     """
 
-    #: Which of the built-in loops trains it.
-    _FAMILY: ClassVar[str | None] = None
     #: Methods that a subclass may override. Its members then run one by one, through them.
     _OVERRIDABLE: ClassVar[tuple[str, ...]] = (
         "get_action",
@@ -48,6 +49,10 @@ class RLAlgorithm(EvolvableAlgorithm):
         "test",
         "preprocess_observation",
     )
+    #: On-policy: whether its rollouts keep each true next observation.
+    _KEEPS_NEXT_OBS: ClassVar[bool] = False
+    #: On-policy: whether `_value` takes the legal actions after the observations.
+    _VALUE_TAKES_MASK: ClassVar[bool] = False
 
     learn_step: int
     gamma: float
@@ -69,6 +74,10 @@ class RLAlgorithm(EvolvableAlgorithm):
         self.observation_space, self.action_space = observation_space, action_space
         self.action_dim = spaces.flatdim(action_space)
         self.normalize_images = normalize_images
+        self._statistics: dict[str, Record] = {}
+        self._wrapper_scaling: tuple[Any, ...] | None = None  # a `Scaling`, as a file can hold it
+        self._statistics_moved = False  # by `get_action`, since the last update
+        self._given_scaled = False
 
     @classmethod
     def population(
@@ -99,7 +108,10 @@ class RLAlgorithm(EvolvableAlgorithm):
 
     def preprocess_observation(self, observation: Any) -> Any:
         """One observation or a batch, as the batch of float tensors that the networks take."""
-        return self._codec.encode(self._codec.rows(observation))
+        if self._scaling() is None:
+            return self._codec.encode(self._codec.rows(observation))
+        rows = map_tree(lambda t: t[None], self._codec.rows(observation))
+        return self._codec.encode(map_tree(lambda t: t[0], standardised(self._cohort(), rows)))
 
     def get_action(self, obs: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define get_action().")
@@ -128,8 +140,16 @@ class RLAlgorithm(EvolvableAlgorithm):
         cls, cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
     ) -> tuple[np.ndarray, np.ndarray]:
         """Off-policy training's actions [member, env, ...]: to store, and for the environments."""
-        action = choose(cohort, obs, mask)
+        if cls._FAMILY is None:
+            action = explore_own(cohort, obs, mask, exploration)
+        else:
+            action = choose(cohort, obs, mask)
         return action, action
+
+    @classmethod
+    def _value(cls, cohort: Cohort, obs: Any) -> tuple[Tensor]:
+        """The values [member, row] that an on-policy rollout bootstraps from."""
+        return (value_own(cohort, obs),)
 
     @classmethod
     def _replay(cls, cohort: Cohort, rows: dict[str, Any], schedule: Schedule) -> dict[str, Tensor]:
@@ -142,7 +162,28 @@ class RLAlgorithm(EvolvableAlgorithm):
 
     def _switches(self) -> Hashable:
         """What changes the shape of the update. Members stack only if they agree on it."""
-        return (self.normalize_images,)
+        return self.normalize_images, self._wrapper_scaling
+
+    def _scaling(self) -> Scaling | None:
+        """How observations are standardised on their way to the networks, if they are."""
+        return None if self._given_scaled else self._chosen_scaling()
+
+    def _chosen_scaling(self) -> Scaling | None:
+        return None if self._wrapper_scaling is None else Scaling(*self._wrapper_scaling)
+
+    @contextmanager
+    def _as_given(self) -> Iterator[None]:
+        """Inside, the observations that its methods get have been standardised already."""
+        before, self._given_scaled = self._given_scaled, True
+        try:
+            yield
+        finally:
+            self._given_scaled = before
+
+    def _overrides(self, method: str) -> bool:
+        if method == "test" and any(hasattr(type(w), method) for w in wrappers_of(self)):
+            return True
+        return super()._overrides(method)
 
     def _why_alone(self) -> str | None:
         for name in self._OVERRIDABLE:
@@ -153,22 +194,33 @@ class RLAlgorithm(EvolvableAlgorithm):
     def _encode(self, raw: Any) -> Any:
         """Network input for raw observations [member, row, ...]."""
         if self._overrides("preprocess_observation"):
-            own = self.preprocess_observation(map_tree(lambda t: t[0], raw))
+            with self._as_given():
+                own = self.preprocess_observation(map_tree(lambda t: t[0], raw))
             return map_tree(lambda t: t[None], own)
         return self._codec.encode(raw)
 
     def _alone(
         self, obs: Any, action_mask: Any, cohort: Cohort[Self] | None = None
     ) -> tuple[Cohort[Self], Any, Tensor | None]:
-        """A script's observations and masks, as a batch for this agent's cohort of one."""
-        rows, cohort = self._codec.rows(obs), cohort or self._cohort()
+        """A script's observations and masks, as a batch for this agent's cohort of one.
+
+        With no `cohort` they are to be acted on, so in training they join its running statistics.
+        """
+        rows, acts, cohort = self._codec.rows(obs), cohort is None, cohort or self._cohort()
         mask = mask_rows(self.action_space, action_mask, self.torch_device)
         cohort.use_rows([len(first_leaf(rows))])
-        return (
-            cohort,
-            map_tree(lambda t: t.unsqueeze(0), rows),
-            None if mask is None else mask[None],
-        )
+        rows = map_tree(lambda t: t.unsqueeze(0), rows)
+        if self._scaling() is not None:
+            if acts and self.training:
+                take_in(cohort, rows)
+                self._statistics_moved = True
+            rows = standardised(cohort, rows)
+        return cohort, rows, None if mask is None else mask[None]
+
+    def _fields(self, experiences: Any) -> dict[str, Any]:
+        """What a script passes to an off-policy `learn`, as a batch for its cohort of one."""
+        fields = fields_of_one(experiences, self.torch_device)
+        return fields if self._scaling() is None else standardised_fields(self._cohort(), fields)
 
     def _warn_unused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """AgileRL's `get_action` takes any further arguments, and scripts pass them."""
@@ -192,7 +244,7 @@ class RLAlgorithm(EvolvableAlgorithm):
         self.set_training_mode(False)
         try:
             for _ in range(COUNT.check("loop", loop)):
-                lanes = VectorLanes(env).reset()
+                lanes = lanes_for_test(env)
                 act = evaluation_policy(self._cohort(), swap_channels)
                 means.append(mean_returns(act, lanes, max_steps)[0])
                 if callback is not None:

@@ -1,0 +1,3 @@
+"""Wrappers for agents and for environments."""
+
+__all__: list[str] = []
