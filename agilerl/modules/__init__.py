@@ -4,15 +4,23 @@ from agilerl.modules.activations import GumbelSoftmax, NewGELU
 from agilerl.modules.base import EvolvableModule, ModuleDict
 from agilerl.modules.cnn import EvolvableCNN
 from agilerl.modules.dummy import DummyEvolvable
+from agilerl.modules.impala import EvolvableIMPALA
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.modules.multi_input import EvolvableMultiInput
+from agilerl.modules.resnet import EvolvableResNet
+from agilerl.modules.simba import EvolvableSimBa
+from agilerl.modules.wrapper import EvolvableWrapper
 
 __all__ = [
     "DummyEvolvable",
     "EvolvableCNN",
+    "EvolvableIMPALA",
     "EvolvableMLP",
     "EvolvableModule",
     "EvolvableMultiInput",
+    "EvolvableResNet",
+    "EvolvableSimBa",
+    "EvolvableWrapper",
     "GumbelSoftmax",
     "ModuleDict",
     "NewGELU",

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from agilerl.errors import unknown_name
 
-__all__ = ["CnnNetConfig", "MlpNetConfig", "MultiInputNetConfig", "NetConfig"]
+__all__ = [
+    "CnnNetConfig",
+    "LstmNetConfig",
+    "MlpNetConfig",
+    "MultiInputNetConfig",
+    "NetConfig",
+    "SimBaNetConfig",
+]
 
 
 @dataclass
@@ -92,6 +99,33 @@ class CnnNetConfig(NetConfig):
     max_channel_size: int = 256
     layer_norm: bool = False
     init_layers: bool = True
+
+
+@dataclass
+class SimBaNetConfig(NetConfig):
+    """Settings of an `EvolvableSimBa`."""
+
+    hidden_size: int
+    num_blocks: int
+    output_activation: str | None = None
+    min_blocks: int = 1
+    max_blocks: int = 4
+    min_mlp_nodes: int = 16
+    max_mlp_nodes: int = 500
+
+
+@dataclass
+class LstmNetConfig(NetConfig):
+    """Settings of an `EvolvableLSTM`."""
+
+    hidden_state_size: int
+    num_layers: int = 1
+    min_hidden_state_size: int = 16
+    max_hidden_state_size: int = 500
+    min_layers: int = 1
+    max_layers: int = 4
+    output_activation: str | None = None
+    dropout: float = 0.0
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The encoder for an observation space, and made-up inputs for it."""
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, unknown_name
 from agilerl.modules import (
     EvolvableCNN,
+    EvolvableIMPALA,
     EvolvableMLP,
     EvolvableModule,
     EvolvableMultiInput,
+    EvolvableResNet,
+    EvolvableSimBa,
     _checks,
 )
 from agilerl.modules._blocks import PROBES
@@ -22,11 +26,29 @@ from agilerl.modules.base import PLACEMENT, Device
 from agilerl.modules.configs import MlpNetConfig
 from agilerl.spaces._observations import encoded_size, image_shape, is_image, leaves
 
+_BY_NAME = {"ResNet": EvolvableResNet, "IMPALA": EvolvableIMPALA}
+_RESNET = {
+    "channel_size": 32,
+    "kernel_size": 3,
+    "stride_size": 2,
+    "num_blocks": 2,
+    "output_activation": "ReLU",
+}
+
 
 def build_encoder(
-    space: spaces.Space, cls: Any, config: Config | None, latent_dim: int, name: str, device: Device
+    space: spaces.Space,
+    cls: Any,
+    config: Config | None,
+    latent_dim: int,
+    name: str,
+    device: Device,
+    simba: bool = False,
 ) -> EvolvableModule:
     """An encoder of class `cls`, or of the class that suits `space`, with `latent_dim` outputs."""
+    is_vector = not (isinstance(space, (spaces.Dict, spaces.Tuple)) or is_image(space))
+    if simba and (cls not in (None, EvolvableSimBa) or not is_vector):
+        warnings.warn("simba is not used: it needs vectors and no encoder_cls.", stacklevel=2)
     if cls is not None:
         return _custom_encoder(space, cls, config, latent_dim, name, device)
     inputs: Any
@@ -35,7 +57,7 @@ def build_encoder(
     elif is_image(space):
         cls, inputs = EvolvableCNN, image_shape(space)
     else:
-        cls, inputs = EvolvableMLP, encoded_size(space)
+        cls, inputs = EvolvableSimBa if simba else EvolvableMLP, encoded_size(space)
     return cls(inputs, latent_dim, name=name, device=device, **_with_defaults(cls, config, space))
 
 
@@ -43,7 +65,12 @@ def _custom_encoder(
     space: spaces.Space, cls: Any, config: Config | None, latent_dim: int, name: str, device: Device
 ) -> EvolvableModule:
     """The user's class, given `config` and whichever of the usual arguments it takes."""
-    _checks.unavailable(encoder_cls=cls == "ResNet" and cls)
+    if isinstance(cls, str):
+        if cls not in _BY_NAME:
+            raise unknown_name("encoder_cls", cls, _BY_NAME)
+        if not is_image(space):
+            raise SettingError(f"encoder_cls={cls!r} takes images, not {space}. Try simba=True.")
+        cls = _BY_NAME[cls]
     if not (isinstance(cls, type) and issubclass(cls, EvolvableModule)):
         raise SettingError(f"encoder_cls must be a subclass of EvolvableModule, not {cls!r}.")
     accepted = _checks.arguments(cls)
@@ -56,6 +83,7 @@ def _custom_encoder(
     }
     if is_image(space):
         usual["input_shape"] = image_shape(space)
+    usual |= _RESNET if cls is EvolvableResNet else {}
     settings = usual | _checks.settings("encoder_config", config, cls, ())
     settings |= {"num_outputs": latent_dim, "device": device}
     settings = {key: value for key, value in settings.items() if key in accepted}
@@ -79,6 +107,8 @@ def _with_defaults(cls: type, config: Config | None, space: spaces.Space) -> dic
         settings.setdefault("output_vanish", False)
     elif cls is EvolvableCNN:
         settings = _default_cnn(space) | settings
+    elif cls is EvolvableSimBa:
+        settings = {"hidden_size": 128, "num_blocks": 2} | settings
     elif not settings:
         settings = {"latent_dim": 16, "cnn_config": _default_cnn(space)}
     if settings.get("output_activation") is None:

@@ -2,5 +2,6 @@
 
 from agilerl.algorithms.core.base import EvolvableAlgorithm, RLAlgorithm
 from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
+from agilerl.algorithms.core.stacked import StackedAlgorithm
 
-__all__ = ["EvolvableAlgorithm", "OptimizerWrapper", "RLAlgorithm"]
+__all__ = ["EvolvableAlgorithm", "OptimizerWrapper", "RLAlgorithm", "StackedAlgorithm"]

@@ -81,6 +81,9 @@ def describe(module: nn.Module) -> dict[str, Any]:
     settings = to_plain(settings)
     if unstorable := [name for name, value in settings.items() if not is_storable(value)]:
         return blueprint | {"unstorable": unstorable[0]}
+    # An algorithm may have added one, as PPO adds `log_std`.
+    if own := {k: list(v.shape) for k, v in module._parameters.items() if v is not None}:
+        blueprint["parameters"] = own
     return blueprint | {"settings": settings, "mutations": module.mutation_methods}
 
 
@@ -119,6 +122,9 @@ def build(blueprint: dict[str, Any]) -> nn.Module:
             settings = {"device": "cpu", "module": settings["module"]}
         evolvable = kind(**from_plain(settings))
         evolvable._disabled |= set(evolvable.mutation_methods) - set(blueprint["mutations"])
+        for name, shape in blueprint.get("parameters", {}).items():
+            if name not in evolvable._parameters:
+                setattr(evolvable, name, nn.Parameter(torch.empty(shape)))
         return evolvable
     module = object.__new__(find_class(blueprint["class"], nn.Module))
     nn.Module.__init__(module)

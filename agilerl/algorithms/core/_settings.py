@@ -131,4 +131,9 @@ def network_settings(net_config: Any, network: type) -> dict[str, Any]:
     for key in settings:
         if key not in valid:
             raise unknown_name("net_config setting", key, valid)
+    if settings.pop("recurrent", False):
+        raise SettingError(
+            "net_config cannot make this algorithm recurrent. PPO and PQN take recurrent=True, "
+            "and TrXL has a memory."
+        )
     return settings
