@@ -82,9 +82,21 @@ class Mutations:
             raise SettingError(f"rand_seed must be a whole number below 2**32, not {rand_seed!r}.")
         self.rng = np.random.default_rng(rand_seed)
 
-    def mutation(self, population: Sequence[Any], pre_training_mut: bool = False) -> list[Any]:
-        """Mutate each agent in place. With `pre_training_mut`, no mutation is not an option."""
-        return list(self._mutate_slots(dict(enumerate(population)), pre_training_mut).values())
+    def mutation(
+        self,
+        population: Sequence[Any],
+        pre_training_mut: bool = False,
+        indices: Sequence[int] | None = None,
+    ) -> list[Any]:
+        """Mutate each agent in place, or only those whose `index` is among `indices`.
+
+        With `pre_training_mut`, no mutation is not an option.
+        """
+        members = dict(enumerate(population))
+        if indices is not None and (absent := set(indices) - {a.index for a in population}):
+            raise SettingError(f"indices names {sorted(absent)}, but no agent has such an index.")
+        chosen = {s: a for s, a in members.items() if indices is None or a.index in indices}
+        return list((members | self._mutate_slots(chosen, pre_training_mut)).values())
 
     def _mutate_slots(
         self, members: Mapping[int, Any], pre_training_mut: bool = False

@@ -5,6 +5,7 @@ from agilerl.modules.base import EvolvableModule, ModuleDict
 from agilerl.modules.cnn import EvolvableCNN
 from agilerl.modules.dummy import DummyEvolvable
 from agilerl.modules.impala import EvolvableIMPALA
+from agilerl.modules.layers import NoisyLinear
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.modules.multi_input import EvolvableMultiInput
 from agilerl.modules.resnet import EvolvableResNet
@@ -24,4 +25,5 @@ __all__ = [
     "GumbelSoftmax",
     "ModuleDict",
     "NewGELU",
+    "NoisyLinear",
 ]

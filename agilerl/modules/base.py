@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from agilerl.errors import SettingError
 from agilerl.modules import _checks, _origins
+from agilerl.modules.layers import NoisyLinear
 
 __all__ = ["EvolvableModule", "ModuleDict", "MutationType", "mutation", "preserve_parameters"]
 
@@ -129,6 +130,12 @@ class EvolvableModule(nn.Module):
             if isinstance(layer, nn.Linear):
                 return layer
         raise NotImplementedError(f"{type(self).__name__} has no linear layer.")
+
+    def reset_noise(self) -> None:
+        """Draw new noise in every noisy layer."""
+        for layer in self.torch_modules():
+            if isinstance(layer, NoisyLinear):
+                layer.reset_noise()
 
     # What rebuilds the module.
 

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from agilerl.algorithms.core import _checkpoint as checkpoint
 from agilerl.algorithms.core._copying import copy_agent
+from agilerl.algorithms.core._metrics import KeepsMetrics
 from agilerl.algorithms.core._optimizers import LearningRate, Trains, parameters_in
 from agilerl.algorithms.core._replicas import DataParallel, copy_from_main
 from agilerl.algorithms.core._settings import (
@@ -42,7 +43,7 @@ from agilerl.storage._archive import StrPath
 Device = str | torch.device
 
 
-class EvolvableAlgorithm:
+class EvolvableAlgorithm(KeepsMetrics):
     """An agent that can be cloned, mutated and saved. Its networks are plain attributes."""
 
     #: Which of the built-in loops trains it. A user's own algorithm may try either.
