@@ -16,6 +16,7 @@ import numpy as np
 from agilerl import work
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE, check_hp_config
+from agilerl.algorithms.core._wrapping import unwrapped
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.ranks._streams import separate_streams, separated
@@ -198,11 +199,12 @@ class _Loop:
 
     def _spread(self, founders: list[Any]) -> Population:
         """Check the first population, and give each rank its members and its random streams."""
-        if not founders or len(set(map(id, founders))) < len(founders):
+        cores = [unwrapped(agent) for agent in founders]
+        if not founders or len(set(map(id, cores))) < len(cores):
             raise SettingError("A population needs at least one agent, and no agent twice.")
         if len(set(sizes := self.world.numbers(len(founders)))) > 1:
             raise SettingError(f"Every rank needs the whole population, but they have {sizes}.")
-        self.trainer.check(founders)
+        self.trainer.check(cores)
         for agent in founders:
             check_hp_config(agent, agent.hp_config, agent._DOMAINS)
         separate_streams(self.world.rank)

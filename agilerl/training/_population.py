@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from agilerl.algorithms.core._replicas import DataParallel
+from agilerl.algorithms.core._wrapping import unwrapped, wrappers_of
 from agilerl.cohort._stackable import is_library_method
 from agilerl.hpo._placement import deal, place
 from agilerl.hpo._plan import Plan
@@ -48,10 +49,11 @@ class Population:
         self.owners, self.held, self._founders = owners, dict(sorted(held.items())), {}
 
     def for_training(self) -> list[Any]:
-        """This rank's members, which average their gradients only if they are replicated."""
-        for agent in self.held.values():
+        """This rank's members, unwrapped. They average gradients only if they are replicated."""
+        agents = [unwrapped(agent) for agent in self.held.values()]
+        for agent in agents:
             agent._replicas = DataParallel(agent, in_step=True) if self.replicated else None
-        return list(self.held.values())
+        return agents
 
     def each(self, read: Callable[[Any], T]) -> list[T]:
         """`read` of every member, on every rank."""
@@ -190,5 +192,7 @@ class Population:
 
 def _is_only_ours(agent: Any) -> bool:
     """Whether the agent has no code of the user's, which a clone would run."""
-    own_class = not type(agent).__module__.startswith("agilerl.")
-    return is_library_method(agent, "clone") and not (own_class or agent.registry.hooks)
+    core = unwrapped(agent)
+    classes = map(type, (core, *wrappers_of(core)))
+    own_class = not all(kind.__module__.startswith("agilerl.") for kind in classes)
+    return is_library_method(core, "clone") and not (own_class or agent.registry.hooks)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from agilerl.algorithms.core._wrapping import unwrapped
 from agilerl.ranks._streams import separate_streams, separated
 from agilerl.runs._folder import RunFolder
 from agilerl.runs.records import GenerationRecord
@@ -90,7 +91,7 @@ def load_state(
         )
         run.best()
         trainers, before = state["trainers"], len(state["trainers"])
-    trainer.check(list(held.values()))
+    trainer.check([unwrapped(agent) for agent in held.values()])
     if before == world.size:
         trainer.open(trainers[world.rank]["members"], world)
         exact = all(

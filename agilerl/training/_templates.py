@@ -9,6 +9,7 @@ from torch import nn
 
 from agilerl.algorithms.core._checkpoint import describe_agent, restore_agent
 from agilerl.algorithms.core._copying import copy_parameter_hooks
+from agilerl.algorithms.core._wrapping import outermost, unwrapped, wrappers_of
 from agilerl.training._frozen import freeze, thaw
 
 Packed = dict[str, Any]
@@ -16,12 +17,12 @@ _HOOK_TABLES = [name for name in vars(nn.Module()) if "forward" in name or "back
 
 
 def pack(agent: Any) -> Packed:
-    return describe_agent(agent) | {"kind": _kind(agent), "parent": agent._parent}
+    return describe_agent(unwrapped(agent)) | {"kind": _kind(agent), "parent": agent._parent}
 
 
 def pack_quickly(agent: Any) -> Packed:
     """For another rank that will make a new object of it, and not for a file."""
-    frozen = freeze(agent)
+    frozen = freeze(unwrapped(agent))
     return pack(agent) if frozen is None else frozen | {"kind": _kind(agent)}
 
 
@@ -29,14 +30,14 @@ class Templates:
     """One agent of each kind that the script built. They bring what a description lacks."""
 
     def __init__(self, agents: Sequence[Any]) -> None:
-        kinds = {_kind(agent): agent for agent in reversed(agents)}
+        kinds = {_kind(agent): unwrapped(agent) for agent in reversed(agents)}
         self._by_kind = {kind: agent.clone() for kind, agent in kinds.items()}
         self._by_class = {type(agent).__qualname__: agent for agent in self._by_kind.values()}
         self._first = self._by_kind[_kind(agents[0])]
 
     def unpack(self, packed: Packed, into: Any = None) -> Any:
         """The agent, in the object `into` if that is of its kind."""
-        kind = packed.get("kind", "")
+        kind, into = packed.get("kind", ""), unwrapped(into)
         if "frozen" in packed:
             agent = thaw(packed, self._by_class.get(kind.partition("/")[0], self._first))
             agent.mutation_hook()
@@ -48,7 +49,7 @@ class Templates:
         restore_agent(into, packed)
         _carry_hooks(before, _parts(into))
         into._parent = packed.get("parent")
-        return into
+        return outermost(into)
 
 
 def _parts(agent: Any) -> dict[str, Any]:
@@ -69,8 +70,10 @@ def _carry_hooks(old: dict[str, Any], new: dict[str, Any]) -> None:
 
 
 def _kind(agent: Any) -> str:
-    """What no mutation changes: the agent's class, and the networks that cannot evolve."""
+    """What no mutation changes: the classes, and the networks that cannot evolve."""
+    agent = unwrapped(agent)
     fixed = [net for net in agent._networks().values() if not getattr(net, "mutation_methods", ())]
     layers = [type(module).__name__ for net in fixed for _, module in net.named_modules()]
+    layers += [type(wrapper).__name__ for wrapper in wrappers_of(agent)]
     shapes = [tuple(parameter.shape) for network in fixed for parameter in network.parameters()]
     return f"{type(agent).__qualname__}/{zlib.crc32(repr((layers, shapes)).encode()):08x}"
