@@ -24,7 +24,7 @@ class TournamentSelection:
     """
 
     def __init__(
-        self, tournament_size: int, elitism: bool, population_size: int, eval_loop: int
+        self, tournament_size: int, elitism: bool, population_size: int, eval_loop: int = 1
     ) -> None:
         self.tournament_size: int = COUNT.check("tournament_size", tournament_size)
         self.elitism = check_switch("elitism", elitism)

@@ -60,13 +60,14 @@ class OnPolicyTrainer(Trainer):
     @FOR_UPDATES
     def _round(self, cohort: Any, lanes: Any, lengths: list[int]) -> dict[str, list[float]]:
         lead = cohort.lead
-        by_hand = lead._overrides("learn") or lead._has_own_buffer()
-        keep_next_obs = by_hand and lead.use_rollout_buffer
+        buffered = getattr(lead, "use_rollout_buffer", False)
+        by_hand = lead._overrides("learn") or (buffered and lead._has_own_buffer())
+        keep_next_obs = buffered if by_hand else lead._KEEPS_NEXT_OBS
         with FOR_ROLLOUTS:
             rollout = collect(cohort, lanes, lengths, self.swap_channels, keep_next_obs)
         if not by_hand:
             return {k: v.tolist() for k, v in lead._learn_from(cohort, rollout).items()}
-        if lead.use_rollout_buffer:
+        if buffered:
             lead.num_envs = self.num_envs
             fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
             return _reported(lead.learn())

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -30,9 +31,10 @@ from agilerl.spaces._observations import (
     first_leaf,
     map_tree,
 )
+from agilerl.storage._archive import StrPath
 from agilerl.vector._pools import lanes_for_test
 
-__all__ = ["EvolvableAlgorithm", "RLAlgorithm"]
+__all__ = ["EvolvableAlgorithm", "RLAlgorithm", "SingleAgentAlgorithm"]
 
 
 class RLAlgorithm(EvolvableAlgorithm):
@@ -86,16 +88,31 @@ class RLAlgorithm(EvolvableAlgorithm):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         wrapper_cls: Any = None,
-        wrapper_kwargs: dict[str, Any] | None = None,
+        wrapper_kwargs: Any = None,
+        *,
+        resume_from_checkpoint: StrPath | None = None,
         **kwargs: Any,
     ) -> list[Self]:
-        """`size` new agents, indexed from 0, each inside `wrapper_cls` if one is given."""
+        """`size` new agents, indexed from 0, each inside `wrapper_cls` if one is given.
+
+        With `resume_from_checkpoint`, each becomes the saved agent, but keeps its own index.
+        """
         if not isinstance(size, (int, np.integer)) or size < 1:
             raise SettingError(f"A population's size must be at least 1, not {size!r}.")
+        if isinstance(wrapper_cls, (str, torch.device)):  # AgileRL 2.9 has the device fourth
+            if "device" in kwargs:
+                raise SettingError("The device is given twice. Pass it only as device=...")
+            kwargs["device"], wrapper_cls = wrapper_cls, None
+            if callable(wrapper_kwargs):
+                wrapper_cls, wrapper_kwargs = wrapper_kwargs, None
         agents = [cls(observation_space, action_space, index=i, **kwargs) for i in range(size)]
-        if wrapper_cls is None:
-            return agents
-        return [wrapper_cls(agent, **(wrapper_kwargs or {})) for agent in agents]
+        if wrapper_cls is not None:
+            agents = [wrapper_cls(agent, **(wrapper_kwargs or {})) for agent in agents]
+        if resume_from_checkpoint is not None:
+            for index, agent in enumerate(agents):
+                agent.load_checkpoint(resume_from_checkpoint)
+                agent.index = index
+        return agents
 
     @property
     def normalize_images(self) -> bool:
@@ -253,3 +270,6 @@ class RLAlgorithm(EvolvableAlgorithm):
             self.set_training_mode(was_training)
         self.fitness.append(np.mean(means))
         return self.fitness[-1]
+
+
+SingleAgentAlgorithm = RLAlgorithm  # its name in AgileRL 2.58
