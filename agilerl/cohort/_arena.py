@@ -44,6 +44,11 @@ class Arena:
     def offset(self, member: int, tensor: Tensor) -> int:
         return self._placed[member][id(tensor)][1]
 
+    def positions(self, member: int, tensor: Tensor) -> Tensor:
+        """Where each element of a member's tensor lies in the flattened arena."""
+        first = member * self.values.shape[1] + self.offset(member, tensor)
+        return torch.arange(first, first + tensor.numel()).view(tensor.shape)
+
     def grad(self, member: int, tensor: Tensor) -> Tensor:
         return self._lend(self.grads[member], self.offset(member, tensor), tensor.shape, None)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +50,9 @@ class Backend(ABC):
 
     @abstractmethod
     def parameter(self, network: str, name: str) -> Tensor: ...
+
+    @abstractmethod
+    def noise(self, networks: tuple[str, ...]) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def step(

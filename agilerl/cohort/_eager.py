@@ -12,7 +12,7 @@ from agilerl.cohort._arena import Arena
 from agilerl.cohort._backend import Rows
 from agilerl.cohort._graph import ACTIVATIONS, NORM_EPS, Graph
 from agilerl.cohort._precision import backward_pass, forward_pass
-from agilerl.cohort._stacked import Gather, Program, StackedBackend, positions
+from agilerl.cohort._stacked import Gather, Program, StackedBackend
 
 #: A bucket may do this many times the arithmetic of its members alone. A GPU has it to spare.
 _PADDING_LIMIT = {"cpu": 1.5}
@@ -48,7 +48,7 @@ class _Bucket:
 
     def __init__(self, arena: Arena, graphs: Sequence[Graph], members: list[int]) -> None:
         self.arena, self.members = arena, members
-        self.kind, self.outputs = graphs[members[0]].kind, graphs[members[0]].outputs
+        self.kind, self.heads = graphs[members[0]].kind, graphs[members[0]].heads
         self.member_index = torch.tensor(members, device=arena.device)
         self.masks: list[Tensor | None] = []  # for each layer, [member, 1, unit] if widths differ
         indices = []
@@ -64,7 +64,7 @@ class _Bucket:
 
     def _padded_positions(self, tensors: Sequence[Tensor]) -> Tensor:
         tensors_2d = [
-            torch.atleast_2d(positions(self.arena, m, tensor))
+            torch.atleast_2d(self.arena.positions(m, tensor))
             for m, tensor in zip(self.members, tensors, strict=True)
         ]
         rows, columns = (max(t.shape[axis] for t in tensors_2d) for axis in (0, 1))
@@ -85,7 +85,8 @@ class _Bucket:
             elif layer.has_gain:
                 z = _normalise(z, mask) * next(tensors).detach()
             results[i] = ACTIVATIONS[layer.activation](z)
-        return [results[i] for i in self.outputs]
+        heads = ([results[i] for i in head] for head in self.heads)
+        return [parts[0] if len(parts) == 1 else torch.cat(parts, -1) for parts in heads]
 
 
 def _normalise(z: Tensor, mask: Tensor | None) -> Tensor:

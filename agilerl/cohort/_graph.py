@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from agilerl.modules.layers import FixedLayerNorm
+from agilerl.modules.layers import FixedLayerNorm, NoisyLinear
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.networks.base import EvolvableNetwork
+from agilerl.networks.distributional import RainbowQNetwork
 
 NORM_EPS = 1e-5
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -41,7 +42,7 @@ class Kind(NamedTuple):
 
 @dataclass
 class Dense:
-    """A linear layer, then perhaps a layer norm, then an activation."""
+    """A linear layer, then perhaps a layer norm, then an activation. Noise is left out."""
 
     source: int  # the layer that feeds this one, or -1 for the graph's input
     weight: Tensor
@@ -69,7 +70,7 @@ class Graph:
 
     front: nn.Module | None  # an encoder that is not dense, which runs as a module
     layers: list[Dense]
-    outputs: list[int]  # each network's last layer
+    heads: list[list[int]]  # for each network, the layers whose results side by side are its output
 
     def checked(self) -> "Graph":
         """The fused kernel trusts these sizes, so any misfit must be left for torch to report."""
@@ -91,8 +92,12 @@ class Graph:
         )
 
     @property
+    def outputs(self) -> list[int]:
+        return [index for head in self.heads for index in head]
+
+    @property
     def output_widths(self) -> list[int]:
-        return [self.layers[index].outputs for index in self.outputs]
+        return [sum(self.layers[index].outputs for index in head) for head in self.heads]
 
 
 def encoder_of(network: nn.Module) -> nn.Module:
@@ -104,15 +109,18 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
     first = networks[0]
     if not isinstance(first, EvolvableNetwork):
         layers = _read_chain(first, -1, 0)
-        return Graph(None, layers, [len(layers) - 1]).checked()
+        return Graph(None, layers, [[len(layers) - 1]]).checked()
     try:
         graph = Graph(None, _read_chain(first.encoder, -1, 0), [])
     except NotDense:
         graph = Graph(first.encoder, [], [])
     latent = len(graph.layers) - 1
     for network in networks:
-        graph.layers += _read_chain(network.get_submodule("head_net"), latent, len(graph.layers))
-        graph.outputs.append(len(graph.layers) - 1)
+        dueling = isinstance(network, RainbowQNetwork)
+        graph.heads.append([])
+        for stream in network._streams() if dueling else [network.get_submodule("head_net")]:
+            graph.layers += _read_chain(stream, latent, len(graph.layers))
+            graph.heads[-1].append(len(graph.layers) - 1)
     return graph.checked()
 
 
@@ -124,7 +132,7 @@ def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]
     for part in parts:
         kind = type(part)
         last = layers[-1] if layers and layers[-1].activation == "Identity" else None
-        if kind is nn.Linear and part.bias is not None:
+        if kind in (nn.Linear, NoisyLinear) and part.bias is not None:
             layers.append(Dense(source, part.weight, part.bias))
             source = first_index + len(layers) - 1
         elif last and last.gain is None and _is_norm(part):

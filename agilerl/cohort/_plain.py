@@ -1,6 +1,7 @@
 """The back end for one member that cannot stack: its own modules and its own optimizer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from agilerl.cohort._backend import Backend, Rows, inference_behaviour
 from agilerl.cohort._member import Member
+from agilerl.cohort._noise import noisy_layers
 from agilerl.cohort._precision import backward_pass, forward_pass
 from agilerl.cohort._stackable import alteration
 from agilerl.errors import SettingError
@@ -31,6 +33,8 @@ class ModulesBackend(Backend):
                 if isinstance(network, EvolvableNetwork) and not alteration(network):
                     latent = network.encoder(x) if latent is None else latent
                     output = network.head_net(latent)
+                elif getattr(network, "support", None) is not None:
+                    output = network(x, q=False, log=True)
                 else:
                     output = network(x)
                     if isinstance(network, StochasticActor):
@@ -43,6 +47,17 @@ class ModulesBackend(Backend):
 
     def parameter(self, network: str, name: str) -> Tensor:
         return getattr(getattr(self.member, network), name)[None]
+
+    @contextmanager
+    def noise(self, networks: tuple[str, ...]) -> Iterator[None]:
+        layers = [layer for name in networks for layer in noisy_layers(getattr(self.member, name))]
+        try:
+            for layer in layers:
+                layer._lent = layer._draw()
+            yield
+        finally:
+            for layer in layers:
+                layer._lent = None
 
     def step(
         self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None

@@ -15,8 +15,10 @@ from torch.nn.modules import module as torch_module
 from agilerl.cohort._cuda import GRAPH_DEVICES
 from agilerl.cohort._graph import NotDense, read_graph
 from agilerl.cohort._member import Adam, Member, float_tensors, parameters_of, parts_of, trained_by
+from agilerl.cohort._noise import noisy_layers
 from agilerl.cohort._precision import PRECISIONS
 from agilerl.errors import SettingError, unknown_name
+from agilerl.networks.distributional import RainbowQNetwork
 
 BACKENDS = ("auto", "fused", "graphs", "eager", "modules")
 #: The most weights in a layer for the fused kernel. At four times this, torch's BLAS draws level.
@@ -72,9 +74,13 @@ def _obstacle(member: Member) -> str | None:
             if reason := _unfitness(parameter, device, name in trained):
                 return f"{_path(network.named_parameters(prefix=name), parameter)} {reason}"
         try:
-            read_graph([network])
+            front = read_graph([network]).front
         except NotDense as error:
             return f"{name} has a {error}, which does not stack"
+        # Elsewhere a noisy layer goes by its own mode and epsilons, which the arena cannot.
+        undrawn = front if isinstance(network, RainbowQNetwork) else network
+        if undrawn is not None and noisy_layers(undrawn):
+            return f"{name} has a NoisyLinear, which stacks only in a RainbowQNetwork's MLPs"
     for target, source in targets.items():
         shapes = ([t.shape for t in float_tensors(networks[n])] for n in (target, source))
         if next(shapes) != next(shapes):

@@ -1,7 +1,8 @@
 """What the eager and fused back ends have in common: the arena, and the way to its gradients."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from agilerl.cohort._backend import Backend, Rows
 from agilerl.cohort._fronts import Fronts
 from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member
+from agilerl.cohort._noise import Noise
 from agilerl.errors import SettingError
 
 #: From inputs [member, row, feature], the rows and the anchor, to each network's outputs.
@@ -32,12 +34,6 @@ class Gather(torch.autograd.Function):
         return None, None, None
 
 
-def positions(arena: Arena, member: int, tensor: Tensor) -> Tensor:
-    """Where each element of a member's tensor lies in the flattened arena."""
-    first = member * arena.values.shape[1] + arena.offset(member, tensor)
-    return torch.arange(first, first + tensor.numel()).view(tensor.shape)
-
-
 class StackedBackend(Backend):
     _ARENA: ClassVar[type[Arena]] = Arena
 
@@ -50,6 +46,7 @@ class StackedBackend(Backend):
         self._fronts: dict[tuple[str, ...], Fronts | None] = {}
         self._indices: dict[tuple[str, str], Tensor] = {}
         self._front_grads: dict[Tensor, Tensor] = {}
+        self._noises: dict[str, Noise] = {}
 
     @abstractmethod
     def _program(self, graphs: Sequence[Graph]) -> Program: ...
@@ -84,17 +81,34 @@ class StackedBackend(Backend):
     def parameter(self, network: str, name: str) -> Tensor:
         if (network, name) not in self._indices:
             tensors = [getattr(getattr(member, network), name) for member in self.members]
-            index = torch.stack([positions(self.arena, m, t) for m, t in enumerate(tensors)])
+            index = torch.stack([self.arena.positions(m, t) for m, t in enumerate(tensors)])
             self._indices[network, name] = index.to(self.arena.device)
         return Gather.apply(self.arena, self._indices[network, name], self._anchor)
+
+    @contextmanager
+    def noise(self, networks: tuple[str, ...]) -> Iterator[None]:
+        try:
+            for name in networks:
+                if name not in self._noises:
+                    self._noises[name] = Noise(self.arena, [getattr(m, name) for m in self.members])
+                self._noises[name].add()
+            yield
+        finally:
+            for noise in self._noises.values():
+                noise.remove()
 
     def step(
         self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
     ) -> None:
-        grads = self.arena.grads[:, self.arena.moments[optimizer].columns].zero_()
+        columns = self.arena.moments[optimizer].columns
+        grads = self.arena.grads[:, columns].zero_()
         for parameter, grad in self._front_grads.items():
             parameter.grad = grad
         loss.sum().backward()
+        for name, noise in self._noises.items():
+            if columns.start <= self.arena.spans[name].start < columns.stop:
+                noise.pass_back()
+                noise.remove()
         if replicas := self.members[0]._replicas:
             replicas.average_(mean := grads.contiguous())
             grads.copy_(mean)
