@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils import dlpack
 
-from agilerl.cohort._member import Member, float_tensors, trained_by
+from agilerl.cohort._member import Member, floats_of, own_parts, owned_by
 
 _ALIGNMENT = 16  # floats in a cache line, and in the fused kernel's vectors
 
@@ -33,7 +33,8 @@ class Moments:
 class Arena:
     def __init__(self, members: Sequence[Member]) -> None:
         self.device = members[0].torch_device
-        self._owners = {n: trained_by(members[0], o) for n, o in members[0]._optimizers().items()}
+        own = own_parts(members[0])
+        self._owners = {n: owned_by(own, o) for n, o in members[0]._optimizers().items()}
         #: A column that always holds zero. The ones after it catch the kernel's spill.
         self.zero = self._lay_out(members)
         self.values = self._zeros(len(members), self.zero + _ALIGNMENT)
@@ -59,7 +60,7 @@ class Arena:
         """Give each tensor its offset and each network its span. Returns the columns used."""
         self.spans: dict[str, slice] = {}
         self._placed: list[dict[int, tuple[Tensor, int]]] = [{} for _ in members]
-        networks = [member._networks() for member in members]
+        networks = [own_parts(member) for member in members]
         trained = [name for names in self._owners.values() for name in names]
         end = 0
         for name in dict.fromkeys([*trained, *networks[0]]):
@@ -67,9 +68,9 @@ class Arena:
             self.spans[name], end = slice(end, last), last
         return end
 
-    def _place(self, m: int, network: nn.Module, offset: int) -> int:
-        for tensor in float_tensors(network):
-            if id(tensor) not in self._placed[m]:  # else it is a shared encoder's
+    def _place(self, m: int, parts: list[nn.Module], offset: int) -> int:
+        for tensor in floats_of(parts):
+            if id(tensor) not in self._placed[m]:  # else it is tied to an earlier one
                 self._placed[m][id(tensor)] = tensor, offset
                 offset += tensor.numel() + -tensor.numel() % _ALIGNMENT
         return offset

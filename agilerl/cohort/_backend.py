@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 #: What `Cohort.call` runs.
 Function = Callable[..., tuple[Tensor, ...]]
+
+
+class Joined(NamedTuple):
+    """The input of a network that values actions."""
+
+    obs: Any
+    action: Tensor  # [member, row, action]
 
 
 class Rows:
@@ -55,9 +62,18 @@ class Backend(ABC):
     def noise(self, networks: tuple[str, ...]) -> AbstractContextManager[None]: ...
 
     @abstractmethod
+    def backward(self, optimizers: Sequence[str], loss: Tensor) -> None:
+        """Give the optimizers' parameters the gradient of `loss` [member], and no older one."""
+
+    @abstractmethod
+    def descend(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        """Average that gradient over the replicas, clip it and take the step."""
+
     def step(
         self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None: ...
+    ) -> None:
+        self.backward([optimizer], loss)
+        self.descend(optimizer, rows, lr, max_norm)
 
     @abstractmethod
     def follow(self, target: str, source: str, tau: Tensor) -> None: ...

@@ -118,10 +118,8 @@ class GraphsBackend(EagerBackend):
             cohort.count_steps(optimizer, rows.array)
         return tuple(output.clone() for output in recording.outputs)
 
-    def step(
-        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None:
-        super().step(optimizer, loss, rows, lr, max_norm)
+    def descend(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        super().descend(optimizer, rows, lr, max_norm)
         if self._stepped is not None:
             self._stepped.append(optimizer)
 

@@ -49,24 +49,28 @@ class _Bucket:
     def __init__(self, arena: Arena, graphs: Sequence[Graph], members: list[int]) -> None:
         self.arena, self.members = arena, members
         self.kind, self.heads = graphs[members[0]].kind, graphs[members[0]].heads
+        self.joined = graphs[members[0]].joined
+        self.inputs = max(graphs[m].inputs for m in members)
         self.member_index = torch.tensor(members, device=arena.device)
         self.masks: list[Tensor | None] = []  # for each layer, [member, 1, unit] if widths differ
         indices = []
         for layers in zip(*(graphs[m].layers for m in members), strict=True):
             for tensors in zip(*(layer.tensors for layer in layers), strict=True):
                 if tensors[0] is not None:
-                    indices.append(self._padded_positions(tensors))
+                    indices.append(self._padded_positions(tensors, layers[0].joined))
             widths = torch.tensor([layer.outputs for layer in layers])
             mask = torch.arange(max(widths.tolist())) < widths[:, None, None]
             self.masks.append(None if mask.all() else mask.float().to(arena.device))
         self.shapes = [index.shape for index in indices]
         self.index = torch.cat([index.flatten() for index in indices]).to(arena.device)
 
-    def _padded_positions(self, tensors: Sequence[Tensor]) -> Tensor:
+    def _padded_positions(self, tensors: Sequence[Tensor], joined: int) -> Tensor:
         tensors_2d = [
             torch.atleast_2d(self.arena.positions(m, tensor))
             for m, tensor in zip(self.members, tensors, strict=True)
         ]
+        if joined and tensors[0].ndim == 2:  # an action's columns go first, clear of the padding
+            tensors_2d = [own.roll(joined, 1) for own in tensors_2d]
         rows, columns = (max(t.shape[axis] for t in tensors_2d) for axis in (0, 1))
         index = torch.full((len(tensors), rows, columns), self.arena.zero)
         for slot, own in zip(index, tensors_2d, strict=True):
@@ -76,10 +80,12 @@ class _Bucket:
     def __call__(self, x: Tensor, anchor: Tensor) -> list[Tensor]:
         flat = Gather.apply(self.arena, self.index, anchor).split([s.numel() for s in self.shapes])
         tensors = (part.view(shape) for part, shape in zip(flat, self.shapes, strict=True))
-        results = {-1: x[..., : self.shapes[0][2]]}
+        results = {-1: x[..., self.joined : self.joined + self.inputs]}
         for i, (layer, mask) in enumerate(zip(self.kind, self.masks, strict=True)):
             weight, bias = next(tensors), next(tensors)
-            z = torch.baddbmm(bias, results[layer.source], weight.mT).float()
+            source = results[layer.source]
+            source = torch.cat([x[..., : layer.joined], source], 2) if layer.joined else source
+            z = torch.baddbmm(bias, source, weight.mT).float()
             if layer.has_shift:
                 z = _normalise(z, mask) * next(tensors) + next(tensors)
             elif layer.has_gain:
@@ -105,11 +111,9 @@ class EagerBackend(StackedBackend):
         with forward_pass(self.members[0].precision, self.arena.device):
             return super().forward(networks, x, rows)
 
-    def step(
-        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None:
+    def backward(self, optimizers: Sequence[str], loss: Tensor) -> None:
         with backward_pass(self.members[0].precision, self.arena.device):
-            super().step(optimizer, loss, rows, lr, max_norm)
+            super().backward(optimizers, loss)
 
     def _batch_sizes(self) -> list[int]:
         return [member.batch_size for member in self.members]

@@ -12,6 +12,7 @@ from agilerl.modules.layers import FixedLayerNorm, NoisyLinear
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.networks.base import EvolvableNetwork
 from agilerl.networks.distributional import RainbowQNetwork
+from agilerl.networks.q_networks import ContinuousQNetwork
 
 NORM_EPS = 1e-5
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -38,6 +39,7 @@ class Kind(NamedTuple):
     has_gain: bool
     has_shift: bool
     activation: str
+    joined: int
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Dense:
     gain: Tensor | None = None
     shift: Tensor | None = None  # a norm without one has a fixed gain
     activation: str = "Identity"
+    joined: int = 0  # the entries of an action, which it reads after its source's
 
     @property
     def inputs(self) -> int:
@@ -75,19 +78,28 @@ class Graph:
     def checked(self) -> "Graph":
         """The fused kernel trusts these sizes, so any misfit must be left for torch to report."""
         for layer in self.layers:
-            width = (
-                self.layers[layer.source].outputs if layer.source >= 0 else self.layers[0].inputs
-            )
+            width = self.layers[layer.source].outputs if layer.source >= 0 else self.inputs
+            width += layer.joined
             vectors = {tensor.shape for tensor in layer.tensors[1:] if tensor is not None}
             if layer.weight.shape[1:] != (width,) or vectors != {(layer.outputs,)}:
                 raise NotDense("layer of the wrong size")
         return self
 
     @property
+    def inputs(self) -> int:
+        """How many numbers the layers take from an observation, or from the front."""
+        return self.layers[0].inputs - self.layers[0].joined if self.layers else 0
+
+    @property
+    def joined(self) -> int:
+        """And how many from an action. In a back end's input, those come first."""
+        return max(layer.joined for layer in self.layers)
+
+    @property
     def kind(self) -> tuple[Kind, ...]:
         """All but the widths."""
         return tuple(
-            Kind(d.source, d.gain is not None, d.shift is not None, d.activation)
+            Kind(d.source, d.gain is not None, d.shift is not None, d.activation, d.joined)
             for d in self.layers
         )
 
@@ -107,6 +119,8 @@ def encoder_of(network: nn.Module) -> nn.Module:
 def read_graph(networks: Sequence[nn.Module]) -> Graph:
     """Raises NotDense unless every head is dense."""
     first = networks[0]
+    if type(first) is nn.ParameterDict:  # learned numbers, which only `Cohort.parameter` reads
+        return Graph(None, [], [])
     if not isinstance(first, EvolvableNetwork):
         layers = _read_chain(first, -1, 0)
         return Graph(None, layers, [[len(layers) - 1]]).checked()
@@ -116,11 +130,16 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
         graph = Graph(first.encoder, [], [])
     latent = len(graph.layers) - 1
     for network in networks:
+        start = len(graph.layers)
         dueling = isinstance(network, RainbowQNetwork)
         graph.heads.append([])
         for stream in network._streams() if dueling else [network.get_submodule("head_net")]:
             graph.layers += _read_chain(stream, latent, len(graph.layers))
             graph.heads[-1].append(len(graph.layers) - 1)
+        if isinstance(network, ContinuousQNetwork):
+            if network.actions_at_input and graph.front is not None:
+                raise NotDense(f"{type(graph.front).__name__} that takes actions")
+            graph.layers[0 if network.actions_at_input else start].joined = network.num_actions
     return graph.checked()
 
 

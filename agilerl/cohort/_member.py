@@ -73,7 +73,10 @@ def parameters_of(parts: Iterable[nn.Module]) -> list[Tensor]:
 
 def float_tensors(network: nn.Module) -> list[Tensor]:
     """Everything that a target network follows: parameters, then floating-point buffers."""
-    parts = parts_of(network)
+    return floats_of(parts_of(network))
+
+
+def floats_of(parts: list[nn.Module]) -> list[Tensor]:
     buffers = _distinct(b for part in parts for b in part._buffers.values())
     return [*parameters_of(parts), *(b for b in buffers if b.is_floating_point())]
 
@@ -83,6 +86,21 @@ def trained_by(member: Member, optimizer: Optimizer) -> list[str]:
     held = {id(p) for group in optimizer.param_groups for p in group["params"]}
     owned = {name: parameters_of(parts_of(n)) for name, n in member._networks().items()}
     return [name for name, own in owned.items() if not held.isdisjoint(map(id, own))]
+
+
+def own_parts(member: Member) -> dict[str, list[nn.Module]]:
+    """Each network's modules. One that several networks share belongs to the first of them."""
+    own, seen = {}, set[nn.Module]()
+    for name, network in member._networks().items():
+        own[name] = [part for part in parts_of(network) if part not in seen]
+        seen.update(own[name])
+    return own
+
+
+def owned_by(own: dict[str, list[nn.Module]], optimizer: Optimizer) -> list[str]:
+    """The names of the networks that have a parameter of their `own_parts` in `optimizer`."""
+    held = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    return [name for name in own if not held.isdisjoint(map(id, parameters_of(own[name])))]
 
 
 def _distinct(tensors: Iterable[Tensor | None]) -> list[Tensor]:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agilerl.cohort._backend import Backend, Rows, inference_behaviour
-from agilerl.cohort._member import Member
+from agilerl.cohort._backend import Backend, Joined, Rows, inference_behaviour
+from agilerl.cohort._member import Member, own_parts
 from agilerl.cohort._noise import noisy_layers
 from agilerl.cohort._precision import backward_pass, forward_pass
 from agilerl.cohort._stackable import alteration
@@ -25,18 +25,18 @@ class ModulesBackend(Backend):
         (self.member,) = members
 
     def forward(self, networks: tuple[str, ...], x: Any, rows: Rows) -> tuple[Tensor, ...]:
-        x = map_tree(lambda t: t[0], x)
+        x, *action = map_tree(lambda t: t[0], x if isinstance(x, Joined) else (x,))
         outputs, latent, precision = [], None, self.member.precision
         for name in networks:
             network = getattr(self.member, name)
             with inference_behaviour(network), forward_pass(precision, rows.device):
-                if isinstance(network, EvolvableNetwork) and not alteration(network):
+                if isinstance(network, EvolvableNetwork) and not (action or alteration(network)):
                     latent = network.encoder(x) if latent is None else latent
                     output = network.head_net(latent)
                 elif getattr(network, "support", None) is not None:
                     output = network(x, q=False, log=True)
                 else:
-                    output = network(x)
+                    output = network(x, *action)
                     if isinstance(network, StochasticActor):
                         output = network.last_outputs
             if not isinstance(output, Tensor):
@@ -59,13 +59,14 @@ class ModulesBackend(Backend):
             for layer in layers:
                 layer._lent = None
 
-    def step(
-        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None:
-        own = getattr(self.member, optimizer)
-        own.zero_grad()
-        with backward_pass(self.member.precision, rows.device):
+    def backward(self, optimizers: Sequence[str], loss: Tensor) -> None:
+        for optimizer in optimizers:
+            getattr(self.member, optimizer).zero_grad()
+        with backward_pass(self.member.precision, self.member.torch_device):
             loss.sum().backward()
+
+    def descend(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        own = getattr(self.member, optimizer)
         parameters = [p for group in own.param_groups for p in group["params"]]
         if replicas := self.member._replicas:
             grads = [p.grad for p in parameters if p.grad is not None]
@@ -83,7 +84,12 @@ class ModulesBackend(Backend):
             *zip(slow.parameters(), fast.parameters(), strict=True),
             *zip(slow.buffers(), fast.buffers(), strict=True),
         ]
+        # An encoder that targets share moves with the first of them, and not again.
+        parts = own_parts(self.member)[target]
+        own = {t for part in parts for t in (*part._parameters.values(), *part._buffers.values())}
         for old, new in pairs:
+            if old not in own:
+                continue
             if old.is_floating_point():
                 old.lerp_(new, tau[0].to(old.dtype))
             else:

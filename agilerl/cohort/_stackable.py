@@ -14,7 +14,15 @@ from torch.nn.modules import module as torch_module
 
 from agilerl.cohort._cuda import GRAPH_DEVICES
 from agilerl.cohort._graph import NotDense, read_graph
-from agilerl.cohort._member import Adam, Member, float_tensors, parameters_of, parts_of, trained_by
+from agilerl.cohort._member import (
+    Adam,
+    Member,
+    floats_of,
+    own_parts,
+    owned_by,
+    parameters_of,
+    parts_of,
+)
 from agilerl.cohort._noise import noisy_layers
 from agilerl.cohort._precision import PRECISIONS
 from agilerl.errors import SettingError, unknown_name
@@ -64,8 +72,8 @@ def alteration(module: nn.Module) -> str | None:
 
 def _obstacle(member: Member) -> str | None:
     networks, targets, device = member._networks(), member._targets(), member.torch_device
-    parts = {name: parts_of(network) for name, network in networks.items()}
-    trained = {name for own in member._optimizers().values() for name in trained_by(member, own)}
+    parts = own_parts(member)
+    trained = {name for own in member._optimizers().values() for name in owned_by(parts, own)}
     for name, network in networks.items():
         for module in parts[name]:
             if reason := alteration(module):
@@ -82,11 +90,11 @@ def _obstacle(member: Member) -> str | None:
         if undrawn is not None and noisy_layers(undrawn):
             return f"{name} has a NoisyLinear, which stacks only in a RainbowQNetwork's MLPs"
     for target, source in targets.items():
-        shapes = ([t.shape for t in float_tensors(networks[n])] for n in (target, source))
+        shapes = ([t.shape for t in floats_of(parts[n])] for n in (target, source))
         if next(shapes) != next(shapes):
             return f"{target} is not shaped like {source}"
     for name, optimizer in member._optimizers().items():
-        owned = parameters_of(p for n in trained_by(member, optimizer) for p in parts[n])
+        owned = parameters_of(p for n in owned_by(parts, optimizer) for p in parts[n])
         if not _is_plain_adam(optimizer):
             return f"{name} is not the plain Adam that the agent was built with"
         if not owned or set(map(id, owned)) != set(map(id, optimizer.param_groups[0]["params"])):

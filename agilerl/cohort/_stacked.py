@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from agilerl.cohort._arena import Arena
-from agilerl.cohort._backend import Backend, Rows
+from agilerl.cohort._backend import Backend, Joined, Rows
 from agilerl.cohort._fronts import Fronts
 from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member
@@ -58,7 +58,9 @@ class StackedBackend(Backend):
         if networks not in self._fronts:
             self._read(networks)
         fronts, (program, features) = self._fronts[networks], self._programs[networks]
+        x, action = x if isinstance(x, Joined) else (x, None)
         x = x.flatten(2) if fronts is None else fronts(x, rows)
+        x = x if action is None else torch.cat([action, x], 2)
         # The fused kernel trusts these sizes.
         if x.shape != (len(self.members), rows.most, features):
             raise SettingError(
@@ -70,7 +72,7 @@ class StackedBackend(Backend):
     def _read(self, networks: tuple[str, ...]) -> None:
         graphs = [read_graph([getattr(m, name) for name in networks]) for m in self.members]
         if networks not in self._programs:
-            features = max(graph.layers[0].inputs for graph in graphs)
+            features = max(graph.inputs for graph in graphs) + graphs[0].joined
             self._programs[networks] = self._program(graphs), features
         dense = graphs[0].front is None
         self._fronts[networks] = None if dense else Fronts(graphs, self.arena.device)
@@ -97,19 +99,21 @@ class StackedBackend(Backend):
             for noise in self._noises.values():
                 noise.remove()
 
-    def step(
-        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None:
-        columns = self.arena.moments[optimizer].columns
-        grads = self.arena.grads[:, columns].zero_()
+    def backward(self, optimizers: Sequence[str], loss: Tensor) -> None:
+        for optimizer in optimizers:
+            self.arena.grads[:, self.arena.moments[optimizer].columns].zero_()
         for parameter, grad in self._front_grads.items():
             parameter.grad = grad
         loss.sum().backward()
+
+    def descend(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
+        columns = self.arena.moments[optimizer].columns
         for name, noise in self._noises.items():
             if columns.start <= self.arena.spans[name].start < columns.stop:
                 noise.pass_back()
                 noise.remove()
         if replicas := self.members[0]._replicas:
+            grads = self.arena.grads[:, columns]
             replicas.average_(mean := grads.contiguous())
             grads.copy_(mean)
         self._adam(optimizer, rows, lr, max_norm)
