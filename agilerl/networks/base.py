@@ -12,12 +12,17 @@ from agilerl.modules import _checks, _grow, _shrink
 from agilerl.modules._blocks import PROBES, Reader, as_input, split, through
 from agilerl.modules._checks import Config
 from agilerl.modules._origins import leading, rearrange
-from agilerl.modules._stack import Stack
+from agilerl.modules._recurrent import HiddenState, Recurrent
 from agilerl.modules.activations import get_activation
 from agilerl.modules.base import PLACEMENT, Device, EvolvableModule, MutationType, mutation
 from agilerl.modules.mlp import EvolvableMLP
-from agilerl.modules.multi_input import LATENT_STEPS, EvolvableMultiInput
+from agilerl.modules.multi_input import LATENT_STEPS
 from agilerl.networks._encoders import build_encoder, vector_probes
+from agilerl.networks._recurrent import (
+    build_recurrent_encoder,
+    describe_recurrent_encoder,
+    has_memory,
+)
 from agilerl.spaces._observations import check_observation_space, is_image
 
 __all__ = ["EvolvableNetwork"]
@@ -31,6 +36,9 @@ class EvolvableNetwork(EvolvableModule):
     The base class builds `encoder`, whose depth never mutates. A subclass builds `head_net` in
     `build_network_head`, which it calls from its constructor. Networks that share an encoder hold
     the same object, and must mutate through `mutate_together`.
+
+    With `recurrent`, the encoder is an LSTM, and a pass takes a `hidden_state` and also returns the
+    next. The settings in `encoder_config` that an LSTM lacks describe an encoder before it.
     """
 
     head_net: EvolvableMLP
@@ -51,8 +59,8 @@ class EvolvableNetwork(EvolvableModule):
         random_seed: int | None = None,
     ) -> None:
         super().__init__(device, random_seed)
-        _checks.unavailable(simba=simba, recurrent=recurrent)
         check_observation_space(observation_space)
+        recurrent = recurrent or has_memory(encoder_cls)
         self.observation_space, self.action_space = observation_space, action_space
         self.encoder_cls, self.simba, self.recurrent = encoder_cls, simba, recurrent
         self.latent_dim = _checks.size("latent_dim", latent_dim)
@@ -60,8 +68,16 @@ class EvolvableNetwork(EvolvableModule):
             "latent_dim", min_latent_dim, max_latent_dim
         )
         self._encoder_name = encoder_name
-        self.encoder = build_encoder(
-            observation_space, encoder_cls, encoder_config, self.latent_dim, encoder_name, device
+
+        def build(cls: Any, config: Config | None, width: int) -> EvolvableModule:
+            space = observation_space
+            return build_encoder(space, cls, config, width, encoder_name, device, simba=simba)
+
+        wanted = encoder_cls, encoder_config, self.latent_dim
+        self.encoder = (
+            build_recurrent_encoder(observation_space, *wanted, encoder_name, device, build, simba)
+            if recurrent
+            else build(*wanted)
         )
         self.encoder.disable_mutations(MutationType.LAYER)
         self.encoder.rng = self.rng
@@ -74,6 +90,8 @@ class EvolvableNetwork(EvolvableModule):
 
     @property
     def encoder_config(self) -> dict[str, Any]:
+        if isinstance(self.encoder, Recurrent):
+            return describe_recurrent_encoder(self.encoder)
         if self.encoder_cls is None:
             return self.encoder.net_config
         own = self.encoder.init_dict
@@ -87,14 +105,31 @@ class EvolvableNetwork(EvolvableModule):
     def activation(self) -> str | None:
         return self.encoder.activation or self.head_net.activation
 
-    def forward(self, obs: Any) -> Any:
-        return self.forward_head(self.extract_features(obs))
+    def forward(self, obs: Any, hidden_state: HiddenState | None = None) -> Any:
+        latent, *state = self._features(obs, hidden_state)
+        return (self.forward_head(latent), *state) if state else self.forward_head(latent)
 
-    def extract_features(self, x: Any, hidden_state: dict[str, Tensor] | None = None) -> Tensor:
-        """The latent vector, [batch, latent_dim]."""
+    def extract_features(self, x: Any, hidden_state: HiddenState | None = None) -> Any:
+        """The latent vector [batch, latent_dim], and with it the next state if recurrent."""
+        if self.recurrent:
+            return self.encoder(x, hidden_state)
         if hidden_state is not None:
             raise SettingError("A hidden state was given, but the network is not recurrent.")
         return self.encoder(x)
+
+    def initialize_hidden_state(self, batch_size: int = 1) -> HiddenState:
+        """The state of `batch_size` episodes that are about to start."""
+        if not isinstance(self.encoder, Recurrent):
+            raise SettingError("The network has no hidden state: build it with recurrent=True.")
+        weight = self.encoder._output_block().layer.weight
+        shapes = self.encoder._shapes(_checks.size("batch_size", batch_size))
+        return {key: weight.new_zeros(shape) for key, shape in shapes.items()}
+
+    def _features(self, x: Any, hidden_state: HiddenState | None = None) -> tuple[Any, ...]:
+        """The latent vector, followed by the next state if there is one."""
+        if hidden_state is None and not self.recurrent:
+            return (self.extract_features(x),)
+        return self.extract_features(x, hidden_state)
 
     def forward_head(self, latent: Tensor, *args: Any, **kwargs: Any) -> Any:
         return self.head_net(latent, *args, **kwargs)
@@ -146,22 +181,27 @@ class EvolvableNetwork(EvolvableModule):
 
     def recreate_network(self) -> None:
         """Follow a `latent_dim` that was set by hand. A head that is no MLP needs an override."""
-        if not isinstance(self.head_net, EvolvableMLP):
+        if not self._streams():
             super().recreate_network()
-        self.head_net.num_inputs += self.latent_dim - self.encoder.num_outputs
-        self.head_net.recreate_network()
+        for head in self._streams():
+            head.num_inputs += self.latent_dim - self.encoder.num_outputs
+            head.recreate_network()
         self.recreate_encoder()
+
+    def _streams(self) -> list[EvolvableMLP]:
+        """The head's MLPs, each of which reads the latent vector. None for another kind of head."""
+        return [self.head_net] if isinstance(self.head_net, EvolvableMLP) else []
 
     def _resize_latent(self, new: int) -> None:
         old, networks = self.latent_dim, [self, *self._sharers]
-        heads = [n.head_net for n in networks if isinstance(n.head_net, EvolvableMLP)]
+        heads = [head for network in networks for head in network._streams()]
         readers = [Reader(split(head.model)[0].layer) for head in heads]
         for network in networks:
             network.latent_dim = new
-        encoder = self.encoder
+        encoder: Any = self.encoder
         # A head that we cannot edit will keep its first columns, so the first units must stay.
-        editable = new > old or len(heads) == len(networks)
-        if isinstance(encoder, (Stack, EvolvableMultiInput)) and editable:
+        editable = new > old or all(network._streams() for network in networks)
+        if hasattr(encoder, "_output_block") and editable:
             if new > old:
                 _grow.widen(encoder._output_block(), readers, new - old)
             else:
@@ -177,8 +217,8 @@ class EvolvableNetwork(EvolvableModule):
             network.recreate_network()
 
     def _probes_for(self, child: EvolvableModule) -> Tensor | None:
-        encoder, space = self.encoder, self.observation_space
-        inputs = None
+        encoder: Any = self.encoder
+        space, inputs = self.observation_space, None
         if isinstance(encoder, EvolvableMLP) and not is_image(space):
             inputs = vector_probes(space)
         if child is encoder:
@@ -187,7 +227,7 @@ class EvolvableNetwork(EvolvableModule):
             return None
         if inputs is not None:
             return encoder(inputs)
-        if isinstance(encoder, (Stack, EvolvableMultiInput)):
+        if hasattr(encoder, "_output_block"):
             block = encoder._output_block()
             return block.finish(as_input(torch.randn(PROBES, block.width), block.layer))
         return None

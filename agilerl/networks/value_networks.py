@@ -13,7 +13,7 @@ __all__ = ["ValueNetwork"]
 
 
 class ValueNetwork(EvolvableNetwork):
-    """Maps observations to their values, [batch, 1]."""
+    """Maps observations to their values, [batch, 1]. If recurrent, it also gives the next state."""
 
     def __init__(
         self,
@@ -48,5 +48,5 @@ class ValueNetwork(EvolvableNetwork):
     def build_network_head(self, net_config: Config | None = None) -> None:
         self.head_net = self.create_mlp(self.latent_dim, 1, "value", net_config)
 
-    def forward(self, x: Any, hidden_state: dict[str, Tensor] | None = None) -> Tensor:
-        return self.forward_head(self.extract_features(x, hidden_state))
+    def forward(self, x: Any, hidden_state: dict[str, Tensor] | None = None) -> Any:
+        return super().forward(x, hidden_state)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from agilerl import work
-from agilerl.algorithms.core._acting import acting, legal, observed, own_action
+from agilerl.algorithms.core._acting import acting, legal, observed
+from agilerl.algorithms.core._own import decide_own
 from agilerl.cohort._cohort import Cohort
 from agilerl.components._rollout import Rollout
 from agilerl.components._tensordict import to_tensordict
@@ -44,7 +45,8 @@ def collect(
         # A member's rows run once more after its last step, for the value that it bootstraps from.
         cohort.use_rows([num_envs * (0 < length >= t) for length in lengths])
         decisions.append(_decide(cohort, seen[-1], masks[-1]))
-        step = lanes.step(lead._for_env(to_space(lead.action_space, decisions[-1][0])), live)
+        chosen = to_space(lead.action_space, decisions[-1][0], lanes.on_device)
+        step = lanes.step(lead._for_env(chosen), live)
         if step.next_obs is not lanes.obs and step.truncated.any():
             final_values[t] = value_of(step.next_obs, step.truncated.any(1))
         steps.append(step if keep_next_obs else step._replace(next_obs=None))
@@ -82,9 +84,7 @@ def _decide(cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, Tens
         action, log_prob, _, value = cohort.call(lead._decide, obs, mask)
         return action, log_prob, value
     shape = (1, cohort.rows.most)
-    action, log_prob, _, value = (
-        as_tensor(p, cohort.device) for p in own_action(cohort, obs, mask)
-    )
+    action, log_prob, _, value = decide_own(cohort, obs, mask)
     return from_space(lead.action_space, action, *shape), log_prob.view(shape), value.view(shape)
 
 

@@ -29,6 +29,7 @@ def collect_rollouts(
     four values to pass as `last_*` next time. Without those, the environment is reset first.
     """
     lanes = VectorLanes(env)
+    lanes.training = True
     if getattr(agent, "rollout_buffer", None) is None:
         raise SettingError("collect_rollouts needs an agent built with use_rollout_buffer=True.")
     if agent.rollout_buffer.num_envs != lanes.shape[1]:

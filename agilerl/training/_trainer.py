@@ -11,6 +11,7 @@ import torch
 
 from agilerl.algorithms.core._acting import evaluation_policy
 from agilerl.algorithms.core._grouping import Group, Recorded, form_groups
+from agilerl.algorithms.core._own import check_own
 from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._evaluation import mean_returns
@@ -18,7 +19,7 @@ from agilerl.errors import CheckpointError, SettingError
 from agilerl.ranks._world import World
 from agilerl.spaces._observations import channels_first_space, same_layout
 from agilerl.training._memory import FOR_ENVIRONMENTS
-from agilerl.vector._lanes import Pool, draw_seed, spaces_of
+from agilerl.vector._lanes import Pool, draw_seed, num_envs_of, spaces_of
 from agilerl.vector._pools import open_pool
 from agilerl.vector._recipe import Recipe
 
@@ -55,7 +56,7 @@ class Trainer(ABC):
         if not (isinstance(env, Recipe) or hasattr(env, "step")):
             raise SettingError(f"env must be a Gymnasium environment, not {env!r}.")
         self.env, self.swap_channels = env, swap_channels
-        self.num_envs: int = getattr(env, "num_envs", 1)
+        self.num_envs = num_envs_of(env)
         self.eval_steps: int | None = OPTIONAL_COUNT.check("eval_steps", eval_steps)
         self.eval_loop: int = COUNT.check("eval_loop", eval_loop)
         self.eval_envs: int = OPTIONAL_COUNT.check("eval_envs", eval_envs) or self.num_envs
@@ -67,12 +68,14 @@ class Trainer(ABC):
         given = self.env.spaces() if isinstance(self.env, Recipe) else spaces_of(self.env)
         wanted = channels_first_space(given[0]) if self.swap_channels else given[0], given[1]
         for agent in population:
-            if not (isinstance(agent, RLAlgorithm) and self.family == agent._FAMILY):
+            if not (isinstance(agent, RLAlgorithm) and agent._FAMILY in (self.family, None)):
                 family = getattr(agent, "_FAMILY", None) if isinstance(agent, RLAlgorithm) else None
                 advice = f" Use train_{family.replace('-', '_')}." if family else ""
                 raise SettingError(
                     f"This loop trains {self.family} agents, not a {type(agent).__name__}.{advice}"
                 )
+            if agent._FAMILY is None:
+                check_own(agent, self.family)
             for name, space in zip(("observation_space", "action_space"), wanted, strict=True):
                 if not same_layout(getattr(agent, name), space):
                     raise SettingError(

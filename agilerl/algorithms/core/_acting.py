@@ -21,6 +21,7 @@ class Exploration(NamedTuple):
     epsilon: float
     at_random: bool  # in a warm-up that asks for uniformly random actions
     ended: np.ndarray  # [member, env], where the last step ended an episode
+    on_device: bool = False  # the environments take tensors
 
 
 @contextmanager
@@ -52,13 +53,15 @@ def own_action(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) ->
     return cohort.lead.get_action(map_tree(lambda t: t[0].cpu().numpy(), obs), **options)
 
 
-def choose(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> np.ndarray:
+def choose(
+    cohort: Cohort, obs: Any, mask: Tensor | None, *, on_device: bool = False, **options: Any
+) -> Any:
     """Actions [member, env, ...] for the environments."""
     lead, space = cohort.lead, cohort.lead.action_space
     if not lead._overrides("get_action"):
         with acting():
             (chosen,) = cohort.call(lead._act, obs, mask, **options)
-        return lead._for_env(to_space(space, chosen))
+        return lead._for_env(to_space(space, chosen, on_device))
     result = own_action(cohort, obs, mask, **options)
     action = np.asarray(result[0] if isinstance(result, tuple) else result)
     if action.size != cohort.rows.most * np.prod(space.shape):
@@ -71,6 +74,7 @@ def evaluation_policy(
 ) -> Callable[[Lanes, np.ndarray], np.ndarray]:
     def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
         cohort.use_rows(np.where(live.any(1), lanes.shape[1], 0).tolist())
-        return choose(cohort, observed(cohort, lanes.obs, swap_channels), legal(cohort, lanes))
+        obs = observed(cohort, lanes.obs, swap_channels)
+        return choose(cohort, obs, legal(cohort, lanes), on_device=lanes.on_device)
 
     return act
