@@ -12,6 +12,12 @@ from torch import Tensor, nn
 from agilerl.algorithms.core import _settings as domain
 from agilerl.algorithms.core._acting import acting
 from agilerl.algorithms.core._annealing import Annealing, linear
+from agilerl.algorithms.core._normalising import (
+    Scaling,
+    as_seen,
+    learned_from,
+    with_scaled_rewards,
+)
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
@@ -62,6 +68,8 @@ class PPO(RLAlgorithm):
         anneal_lr: In the built-in loop, lower the learning rate linearly to 0 at `max_steps`.
         clip_vloss: The value gains nothing by moving more than `clip_coef` from the rollout's.
         advantage_norm: Standardise advantages over each "rollout" or "minibatch", or "none".
+        norm_obs: Standardise Box observations by their running mean and variance, clipped to 10.
+        norm_reward: Divide rewards by the discounted return's running deviation, clipped to 10.
         adam_eps: The term that Adam adds to its denominator.
         backend: "auto", or one of "fused", "graphs", "eager" and "modules".
         precision: Of the networks' arithmetic: "float32", "tf32" or "bf16".
@@ -87,6 +95,8 @@ class PPO(RLAlgorithm):
     _FAMILY = "on-policy"
     _MUTATES_ACTIVATION = False
     _OVERRIDABLE = (*RLAlgorithm._OVERRIDABLE, "evaluate_actions")
+    #: Whether it has no use for a rollout buffer's advantages, and works out its own.
+    _NEEDS_ROLLOUT: ClassVar[bool] = False
 
     gae_lambda: float
     num_envs: int
@@ -94,6 +104,8 @@ class PPO(RLAlgorithm):
     anneal_lr: bool
     clip_vloss: bool
     advantage_norm: str
+    norm_obs: bool
+    norm_reward: bool
 
     def __init__(
         self,
@@ -132,6 +144,8 @@ class PPO(RLAlgorithm):
         anneal_lr: bool = False,
         clip_vloss: bool = False,
         advantage_norm: str = "rollout",
+        norm_obs: bool = False,
+        norm_reward: bool = False,
         adam_eps: float = 1e-8,
         backend: str = "auto",
         precision: str = "float32",
@@ -164,6 +178,8 @@ class PPO(RLAlgorithm):
             anneal_lr=anneal_lr,
             clip_vloss=clip_vloss,
             advantage_norm=advantage_norm,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
             adam_eps=adam_eps,
         )
         self.mut, self.net_config = mut, copy.deepcopy(net_config)
@@ -247,6 +263,10 @@ class PPO(RLAlgorithm):
         return policy.log_prob(batch["action"]), policy.entropy(), value
 
     @classmethod
+    def _log_prob(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor]:
+        return (cls._reassess(cohort, batch)[0],)
+
+    @classmethod
     def _value_loss(cls, cohort: Cohort, value: Tensor, batch: dict[str, Any]) -> Tensor:
         """For each row. A variant adds its further terms here."""
         if cohort.lead.clip_vloss:
@@ -278,8 +298,10 @@ class PPO(RLAlgorithm):
         cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int]
     ) -> dict[str, Tensor]:
         """Every member's passes over its `sizes` rows. Returns its mean loss and first entropy."""
+        raw = rows
+        rows = as_seen(cohort, raw, sizes, None if cohort.lead.recurrent else cls._log_prob)
         if cohort.lead.clip_vloss:
-            rows = rows | {"value": rows["return"] - rows["advantage"]}
+            rows = {"value": rows["return"] - rows["advantage"]} | rows
         if cohort.lead.advantage_norm == "rollout":
             rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
         by_batch = cohort.lead.advantage_norm == "minibatch"
@@ -306,11 +328,13 @@ class PPO(RLAlgorithm):
                 if replicas := cohort.lead._replicas:
                     replicas.average_(last)
                 left[last.cpu().numpy() > limits] = 0
-        count = as_tensor(updates, cohort.device)
+        learned_from(cohort, raw)
+        count = as_tensor(np.maximum(updates, 1), cohort.device)
         return {"loss": torch.stack(losses).sum(0) / count, "entropy": entropies[0]}
 
     @classmethod
     def _learn_from(cls, cohort: Cohort, rollout: Rollout) -> dict[str, Tensor]:
+        rollout = with_scaled_rewards(cohort, rollout)
         rows = rollout.rows(cohort.setting("gamma"), cohort.setting("gae_lambda"))
         return cls._learn(cohort, rows, [length * rollout.num_envs for length in rollout.lengths])
 
@@ -321,7 +345,11 @@ class PPO(RLAlgorithm):
         )
 
     def _switches(self) -> Hashable:
-        return super()._switches(), self._squashes, self.clip_vloss, self.advantage_norm
+        own = self.clip_vloss, self.advantage_norm, self.norm_obs, self.norm_reward
+        return super()._switches(), self._squashes, own
+
+    def _chosen_scaling(self) -> Scaling | None:
+        return super()._chosen_scaling() or (Scaling() if self.norm_obs else None)
 
     def _schedules(self, max_steps: int) -> dict[str, Annealing]:
         return {"lr": linear(self.lr, 0, max_steps)} if self.anneal_lr else {}
@@ -396,11 +424,11 @@ class PPO(RLAlgorithm):
         return policy.log_prob(action)[0], policy.entropy()[0], value[0]
 
     def _own_evaluation(self, batch: dict[str, Any]) -> list[Tensor]:
-        results = self.evaluate_actions(
-            obs=map_tree(lambda t: t[0], batch["obs"]),
-            actions=as_tensor(to_space(self.action_space, batch["action"][0]), self.torch_device),
-            **({"action_mask": batch["mask"][0]} if "mask" in batch else {}),
-        )
+        obs = map_tree(lambda t: t[0], batch["obs"])
+        actions = as_tensor(to_space(self.action_space, batch["action"][0]), self.torch_device)
+        options = {"action_mask": batch["mask"][0]} if "mask" in batch else {}
+        with self._as_given():
+            results = self.evaluate_actions(obs=obs, actions=actions, **options)
         return [result.reshape(1, -1) for result in results]
 
     def _backend(self) -> tuple[str, str | None]:
@@ -443,6 +471,9 @@ class PPO(RLAlgorithm):
             raise SettingError("learn() needs experiences, unless use_rollout_buffer is true.")
         if any(keyword is not None for keyword in (valid, truncated, action_masks)):
             raise SettingError("With a rollout buffer, give its add() the flags and masks.")
+        if self.norm_reward or self._NEEDS_ROLLOUT:
+            rollout = self.rollout_buffer._rollout(self.torch_device)
+            return self._learn_from(cohort, rollout)["loss"].item()
         rows = map_tree(lambda t: t.to(self.torch_device), self.rollout_buffer._rows())
         return self._learn(cohort, rows, [rows["valid"].shape[1]])["loss"].item()
 

@@ -1,5 +1,6 @@
 """One agent's on-policy experience, step by step, for hand-written loops."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -138,29 +139,13 @@ class RolloutBuffer:
 
     def compute_returns_and_advantages(self, last_value: Any, last_done: Any) -> None:
         """`last_value` is that of the observation after the last step, unless `last_done`."""
-        order = self._order()
-        steps = self.buffer[order]
-        last = as_tensor(last_value).detach().cpu().float().reshape(1, -1).expand(1, self.num_envs)
-        following = torch.cat([steps["values"][1:], last])
-        terminated = steps["dones"].clone()
-        terminated[-1] |= as_tensor(last_done).cpu().reshape(-1).bool() & ~steps["truncated"][-1]
-        rollout = Rollout(
-            lengths=[len(order)],
-            obs=None,
-            action=steps["actions"][None],
-            mask=None,
-            log_prob=steps["log_probs"][None],
-            value=steps["values"][None],
-            next_value=following.where(steps["next_values"].isnan(), steps["next_values"])[None],
-            reward=steps["rewards"][None],
-            terminated=terminated[None],
-            truncated=steps["truncated"][None],
-            valid=steps["valid"][None],
-        )
+        self._last_value = as_tensor(last_value).detach().to("cpu", torch.float32, copy=True)
+        self._last_done = as_tensor(last_done).to("cpu", torch.bool, copy=True)
+        order, rollout = self._order(), self._signals(torch.device("cpu"))
         gae_lambda = torch.tensor([self.gae_lambda if self.use_gae else 1.0])
         advantages = rollout.advantages(torch.tensor([self.gamma]), gae_lambda)[0]
         self.buffer["advantages"][order] = advantages
-        self.buffer["returns"][order] = advantages + steps["values"]
+        self.buffer["returns"][order] = advantages + rollout.value[0]
         self._has_advantages = True
 
     def get_tensor_batch(
@@ -186,6 +171,32 @@ class RolloutBuffer:
             shape = (self.capacity, self.num_envs, spaces.flatdim(self.action_space))
             self.buffer["action_masks"] = torch.ones(shape, dtype=torch.bool)
         return self.buffer["action_masks"]
+
+    def _signals(self, device: torch.device) -> Rollout:
+        """The filled steps as a cohort of one's rollout, without observations and actions."""
+        order = self._order()
+        steps = {name: self.buffer[name][order] for name in (*_NUMBERS, *_FLAGS)}
+        last = self._last_value.reshape(1, -1).expand(1, self.num_envs)
+        following, given = torch.cat([steps["values"][1:], last]), steps["next_values"]
+        steps["dones"][-1] |= self._last_done.reshape(-1) & ~steps["truncated"][-1]
+        fields = {
+            "log_prob": steps["log_probs"],
+            "value": steps["values"],
+            "next_value": following.where(given.isnan(), given),
+            "reward": steps["rewards"],
+            "terminated": steps["dones"],
+            "truncated": steps["truncated"],
+            "valid": steps["valid"],
+        }
+        signals = map_tree(lambda tensor: tensor[None].to(device), fields)
+        return Rollout([len(order)], obs=None, action=torch.empty(0), mask=None, **signals)
+
+    def _rollout(self, device: torch.device) -> Rollout:
+        """The whole rollout, for an algorithm that works out advantages of its own."""
+        rows = self._rows()
+        parts = {name: rows[name] for name in ("obs", "action", "mask") if name in rows}
+        parts = map_tree(lambda tensor: tensor.unflatten(1, (-1, self.num_envs)).to(device), parts)
+        return replace(self._signals(device), **parts)
 
     def _rows(self) -> dict[str, Any]:
         """What an update needs, as the rows [1, time * env, ...] of a cohort of one."""

@@ -4,10 +4,16 @@ Torch's own kernels can do neither. The gradient is written out, so that a step 
 operations and all that does not depend on the step before is done for the whole sequence.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def stack(tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.stack`, without its copy of a single tensor."""
+    return torch.stack(list(tensors)) if len(tensors) > 1 else tensors[0][None]
 
 
 def lstm_layer(
@@ -53,7 +59,7 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor) -> Any:
         gates, weight, keep, read, kept, candidates, squashed = ctx.saved_tensors
         i, f, _, o = gates.chunk(4, -1)
-        # Each gate's slope, up to a factor: the cell's slope for the first three, else the output's.
+        # Each gate's slope up to a factor, which is the cell's slope, or for the last the output's.
         slopes = torch.addcmul(gates, gates, gates, value=-1)
         of_i, of_f, of_g, of_o = slopes.chunk(4, -1)
         of_i.mul_(candidates)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from agilerl.errors import SettingError
 from agilerl.modules import _checks
 from agilerl.modules._blocks import as_input
-from agilerl.modules._cells import lstm_layer
+from agilerl.modules._cells import lstm_layer, stack
 from agilerl.modules._origins import Move, Origin, adopt, leading, rearrange, record, replace
 from agilerl.modules._recurrent import Recurrent
 from agilerl.modules._shrink import _ridge
@@ -84,7 +84,7 @@ class EvolvableLSTM(Recurrent):
 
     @mutation(MutationType.LAYER)
     def remove_layer(self) -> dict[str, int] | None:
-        """Remove the last layer, and refit the output to the one before. At the limit, add nodes."""
+        """Remove the last layer, and refit the output. At the limit, add nodes."""
         if self.num_layers <= self.min_layers:
             return self.add_node()
         output = self._output_block().layer
@@ -145,7 +145,7 @@ class EvolvableLSTM(Recurrent):
         return nn.ModuleDict(lstm | self._output_parts(self.hidden_state_size))
 
     def _rearrange(self, sources: list[Tensor], extra_layers: int = 0) -> None:
-        """Build the layers anew from each one's old units, where -1 is a unit that nothing reads."""
+        """Rebuild each layer from these of its units. -1 is a new one, which no old one reads."""
         old, olds = self._lstm, [self._layer(number) for number in range(len(sources))]
         self.hidden_state_size, self.num_layers = len(sources[0]), len(sources) + extra_layers
         self.model[f"{self.name}_lstm"] = adopt(self._new_lstm(old.input_size), old)
@@ -181,7 +181,7 @@ class EvolvableLSTM(Recurrent):
         keep, hiddens, cells = (~starts).transpose(1, 2).unsqueeze(-1).to(state.dtype), [], []
         for number in range(lead.num_layers):
             tensors = zip(*(module._layer(number) for module in modules), strict=True)
-            inward, across, *biases = (_stack(each) for each in tensors)
+            inward, across, *biases = map(stack, tensors)
             if number and lead.dropout:
                 x = F.dropout(x, lead.dropout, lead.training and torch.is_grad_enabled())
             gates = torch.baddbmm(torch.add(*biases)[:, None], x.flatten(1, 2), inward.mT)
@@ -190,7 +190,3 @@ class EvolvableLSTM(Recurrent):
             hiddens.append(x.detach())
             cells.append(cell)
         return x.transpose(1, 2), torch.cat(hiddens + cells, -1).transpose(1, 2)
-
-
-def _stack(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.stack(list(tensors)) if len(tensors) > 1 else tensors[0][None]

@@ -26,8 +26,8 @@ class EvolvableTransformerXL(Recurrent):
     At each step a layer attends to its present input and to its inputs at the `memory_length` steps
     before, within the episode. No gradient flows into a stored input.
 
-    The hidden state is a dict with `<name>_memory`, [memory_length, sequence, num_layers * dim + 1]:
-    the layers' inputs at each of those steps, and its number in the episode.
+    The hidden state has `<name>_memory`, [memory_length, sequence, num_layers * dim + 1]: the
+    layers' inputs at each of those steps, and its number in the episode.
 
     `positional_encoding` is "absolute" for sinusoids of that number, "learned" for a table in which
     steps past `max_episode_steps` share the last row, or "none". Mutations change `hidden_size`,

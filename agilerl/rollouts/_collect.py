@@ -9,6 +9,7 @@ from torch import Tensor
 
 from agilerl import work
 from agilerl.algorithms.core._acting import acting, legal, observed
+from agilerl.algorithms.core._normalising import perceived, valued
 from agilerl.algorithms.core._own import decide_own
 from agilerl.cohort._cohort import Cohort
 from agilerl.components._rollout import Rollout
@@ -33,9 +34,12 @@ def collect(
     seen, masks, decisions, steps = [], [], [], []
     final_values: dict[int, Tensor] = {}
 
-    def value_of(obs: Any, members: Any) -> Tensor:
+    def value_of(obs: Any, mask: np.ndarray | None, members: Any) -> Tensor:
         cohort.use_rows((members * num_envs).tolist())
-        return cohort.call(lead._value, observed(cohort, obs, swap_channels))[0]
+        inputs = [valued(cohort, observed(cohort, obs, swap_channels))]
+        if lead._VALUE_TAKES_MASK:
+            inputs.append(None if mask is None else as_tensor(mask, cohort.device))
+        return cohort.call(lead._value, *inputs)[0]
 
     for t in range(limits.max()):
         if t == 0 or t in lengths:
@@ -44,11 +48,11 @@ def collect(
         masks.append(legal(cohort, lanes))
         # A member's rows run once more after its last step, for the value that it bootstraps from.
         cohort.use_rows([num_envs * (0 < length >= t) for length in lengths])
-        decisions.append(_decide(cohort, seen[-1], masks[-1]))
+        decisions.append(_decide(cohort, perceived(cohort, seen[-1]), masks[-1]))
         chosen = to_space(lead.action_space, decisions[-1][0], lanes.on_device)
         step = lanes.step(lead._for_env(chosen), live)
         if step.next_obs is not lanes.obs and step.truncated.any():
-            final_values[t] = value_of(step.next_obs, step.truncated.any(1))
+            final_values[t] = value_of(step.next_obs, step.next_mask, step.truncated.any(1))
         steps.append(step if keep_next_obs else step._replace(next_obs=None))
     work.counters["env_steps"] += sum(lengths) * num_envs
 
@@ -56,7 +60,7 @@ def collect(
     reward, terminated, truncated, valid = (
         as_tensor(np.stack(part, 1), cohort.device) for part in list(zip(*steps, strict=True))[2:]
     )
-    last_value = value_of(lanes.obs, limits == limits.max())
+    last_value = value_of(lanes.obs, lanes.mask, limits == limits.max())
     next_value = torch.cat([value[:, 1:], last_value[:, None]], dim=1)
     for t, final in final_values.items():
         next_value[:, t] = torch.where(truncated[:, t], final, next_value[:, t])

@@ -13,6 +13,7 @@ from agilerl.algorithms.core._acting import evaluation_policy
 from agilerl.algorithms.core._grouping import Group, Recorded, form_groups
 from agilerl.algorithms.core._own import check_own
 from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
+from agilerl.algorithms.core._wrapping import outermost
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._evaluation import mean_returns
 from agilerl.errors import CheckpointError, SettingError
@@ -126,7 +127,8 @@ class Trainer(ABC):
             env, before = self._gymnasium_env(), len(lead.fitness)
             env.reset(seed=self._eval_seed)
             swap = {"swap_channels": True} if self.swap_channels else {}
-            fitness = lead.test(env, max_steps=self.eval_steps, loop=self.eval_loop, **swap)
+            test = outermost(lead).test
+            fitness = test(env, max_steps=self.eval_steps, loop=self.eval_loop, **swap)
             appended = lead.fitness[before:]
             del lead.fitness[before:]  # the loop keeps the history
             return [float(appended[-1] if fitness is None else fitness)]

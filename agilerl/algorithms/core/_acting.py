@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agilerl.algorithms.core._normalising import perceived
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env, to_space
@@ -72,9 +73,12 @@ def choose(
 def evaluation_policy(
     cohort: Cohort, swap_channels: bool
 ) -> Callable[[Lanes, np.ndarray], np.ndarray]:
+    own = cohort.lead._overrides("get_action")
+    options = getattr(cohort.lead, "_WHEN_EVALUATED", {}) if own else {}
+
     def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
         cohort.use_rows(np.where(live.any(1), lanes.shape[1], 0).tolist())
-        obs = observed(cohort, lanes.obs, swap_channels)
-        return choose(cohort, obs, legal(cohort, lanes), on_device=lanes.on_device)
+        obs = perceived(cohort, observed(cohort, lanes.obs, swap_channels))
+        return choose(cohort, obs, legal(cohort, lanes), on_device=lanes.on_device, **options)
 
     return act
