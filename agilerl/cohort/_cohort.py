@@ -136,10 +136,15 @@ class Cohort(Generic[M]):
             self._statistics[name] = Statistics(records, self.device)
         return self._statistics[name]
 
-    def step(self, optimizer: str, loss: Tensor, max_grad_norm: Tensor | None = None) -> None:
-        """Differentiate `loss` [member], clip each member's gradient and step its optimizer."""
-        self.backend.step(optimizer, loss, self.rows, self.rate(optimizer), max_grad_norm)
-        self.count_steps(optimizer, self.rows.array)
+    def step(
+        self, optimizer: str | tuple[str, ...], loss: Tensor, max_grad_norm: Tensor | None = None
+    ) -> None:
+        """Differentiate `loss` [member], clip each member's gradient and step each optimizer."""
+        names = (optimizer,) if isinstance(optimizer, str) else optimizer
+        self.backend.backward(names, loss)
+        for name in names:
+            self.backend.descend(name, self.rows, self.rate(name), max_grad_norm)
+            self.count_steps(name, self.rows.array)
 
     def count_steps(self, optimizer: str, counts: np.ndarray) -> None:
         """Take note of steps on batches of these sizes."""
@@ -183,7 +188,7 @@ def network_layout(member: Member) -> Hashable:
     """Which networks share an encoder, and how many numbers each takes and gives."""
     networks = member._networks()
     graphs = [read_graph([network]) for network in networks.values()]
-    ends = tuple((g.front is None and g.layers[0].inputs, *g.output_widths) for g in graphs)
+    ends = tuple((g.front is None and g.inputs, *g.output_widths) for g in graphs)
     return tuple(by_encoder(member, tuple(networks))), ends
 
 

@@ -1,7 +1,8 @@
 """How on-policy algorithms train for a generation."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from agilerl import work
 from agilerl.algorithms.core._acting import observed
 from agilerl.algorithms.core._grouping import Group, form_groups
+from agilerl.algorithms.core._normalising import with_scaled_rewards
 from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.components._rollout import Rollout
+from agilerl.errors import SettingError
 from agilerl.rollouts._collect import collect, fill_buffer, learn_from_steps
 from agilerl.training._memory import FOR_ROLLOUTS, FOR_UPDATES
 from agilerl.training._schedules import scheduled
@@ -25,6 +29,14 @@ class OnPolicyTrainer(Trainer):
     def __init__(self, env: Any, *, collect_rollouts_fn: Any = None, **options: Any) -> None:
         super().__init__(env, **options)
         self.collect_rollouts_fn = collect_rollouts_fn
+
+    def check(self, population: Sequence[Any]) -> None:
+        super().check(population)
+        for agent in population if self.collect_rollouts_fn else ():
+            if agent._FAMILY is not None and not hasattr(type(agent), "rollout_buffer"):
+                raise SettingError(
+                    f"collect_rollouts_fn fills a rollout buffer, and {agent.algo} has none."
+                )
 
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
         if self.collect_rollouts_fn is None:
@@ -49,12 +61,12 @@ class OnPolicyTrainer(Trainer):
                 due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
                 for name, values in self._round(cohort, lanes, due).items():
                     for log, value, length in zip(logs, values, due, strict=True):
-                        log[name] += [value] if length else []
+                        log[name] += [value] if length and value is not None else []
                 group.refresh()
                 progress((number + 1) / max(rounds))
         for own, log, scores in zip(trained, logs, lanes.scores, strict=True):
             own.scores = scores
-            own.losses = {name: float(np.mean(values)) for name, values in log.items()}
+            own.losses = {name: float(np.mean(values)) for name, values in log.items() if values}
         return trained
 
     @FOR_UPDATES
@@ -66,13 +78,15 @@ class OnPolicyTrainer(Trainer):
         with FOR_ROLLOUTS:
             rollout = collect(cohort, lanes, lengths, self.swap_channels, keep_next_obs)
         if not by_hand:
-            return {k: v.tolist() for k, v in lead._learn_from(cohort, rollout).items()}
-        if buffered:
-            lead.num_envs = self.num_envs
-            fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
-            return _reported(lead.learn())
-        next_obs = observed(cohort, lanes.obs, self.swap_channels)
-        return _reported(learn_from_steps(lead, rollout, next_obs))
+            losses = lead._learn_from(cohort, rollout)
+            return {k: v if isinstance(v, list) else v.tolist() for k, v in losses.items()}
+        with _rewards_scaled(cohort, rollout) as rollout:
+            if buffered:
+                lead.num_envs = self.num_envs
+                fill_buffer(lead.rollout_buffer, rollout, np.zeros(self.num_envs, bool))
+                return _reported(lead.learn())
+            next_obs = observed(cohort, lanes.obs, self.swap_channels)
+            return _reported(learn_from_steps(lead, rollout, next_obs))
 
     @FOR_UPDATES
     def _train_by_hand(self, agent: Any, rounds: int, length: int, trained: Trained) -> Trained:
@@ -91,6 +105,20 @@ class OnPolicyTrainer(Trainer):
                 trained.losses = {name: loss for name, (loss,) in _reported(agent.learn()).items()}
         del agent.scores[before:]  # the loop keeps the history
         return trained
+
+
+@contextmanager
+def _rewards_scaled(cohort: Any, rollout: Rollout) -> Iterator[Rollout]:
+    """For an overridden `learn`, whose rewards also carry the values after a time limit."""
+    lead = cohort.lead
+    if lead._FAMILY is None or not getattr(lead, "norm_reward", False):
+        yield rollout
+        return
+    rollout, lead.norm_reward = with_scaled_rewards(cohort, rollout), False
+    try:
+        yield rollout
+    finally:
+        lead.norm_reward = True
 
 
 def _reported(loss: Any) -> dict[str, list[float]]:

@@ -243,6 +243,10 @@ class RSNorm(AgentWrapper):
         if "learn" not in self._calls or self._given_scaled:
             return self.agent_learn(experiences, *args, **kwargs)
         experiences = _with_observations(experiences, self._for_agent)
+        if args and hasattr(args[0], "keys"):  # Rainbow's second batch
+            args = _with_observations(args[0], self._for_agent), *args[1:]
+        elif kwargs.get("n_experiences") is not None:
+            kwargs["n_experiences"] = _with_observations(kwargs["n_experiences"], self._for_agent)
         with self._as_given():
             return self.agent_learn(experiences, *args, **kwargs)
 
@@ -276,7 +280,7 @@ class RSNorm(AgentWrapper):
         scaling, views = self._chosen_scaling(), []
         for path, part in scaled_parts(self.observation_space, scaling):
             view = RunningMeanStd(scaling.weight, part.shape, self.device)
-            view._record = self._statistics.setdefault(record_name(path), view._record)
+            view._record = self._statistics.setdefault(record_name(scaling, path), view._record)
             views.append((path, view))
         return views
 

@@ -42,6 +42,7 @@ class Scaling(NamedTuple):
     limit: float = _LIMIT
     weight: float = 1e-4  # how many samples the first mean and variance count for
     keys: tuple[str, ...] | None = None  # of a Dict observation, if not all
+    name: str = "obs"  # of its statistics
 
 
 def scaled_parts(space: spaces.Space, scaling: Scaling) -> Iterator[tuple[Path, spaces.Box]]:
@@ -50,19 +51,23 @@ def scaled_parts(space: spaces.Space, scaling: Scaling) -> Iterator[tuple[Path, 
             yield path, part
 
 
-def record_name(path: Path) -> str:
-    return "/".join(map(str, ("obs", *path)))
+def record_name(scaling: Scaling, path: Path) -> str:
+    return "/".join(map(str, (scaling.name, *path)))
 
 
 def standardised(
-    cohort: Cohort, obs: Any, owners: Tensor | None = None, for_codec: bool = True
+    cohort: Cohort,
+    obs: Any,
+    owners: Tensor | None = None,
+    for_codec: bool = True,
+    scaling: Scaling | None = None,
 ) -> Any:
     """Raw observations [member, ...], or rows with their `owners`, as the members' networks see.
 
     The codec scales a bounded image, so `for_codec` gives an image in the units that undo that.
     """
     lead = cohort.lead
-    if (scaling := lead._scaling()) is None:
+    if (scaling := scaling or lead._scaling()) is None:
         return obs
 
     def standardise(values: Tensor, space: spaces.Box, statistics: Statistics) -> Tensor:
@@ -90,9 +95,9 @@ def valued(cohort: Cohort, obs: Any) -> Any:
     return obs if cohort.lead._FAMILY is None else standardised(cohort, obs)
 
 
-def take_in(cohort: Cohort, obs: Any, valid: Any = None) -> None:
+def take_in(cohort: Cohort, obs: Any, valid: Any = None, scaling: Scaling | None = None) -> None:
     """Add raw observations [member, ...] to the members' statistics."""
-    if (scaling := cohort.lead._scaling()) is not None:
+    if (scaling := scaling or cohort.lead._scaling()) is not None:
         valid = None if valid is None else as_tensor(valid, cohort.device)
         _map_scaled(cohort, scaling, lambda values, _, own: own.add(values, valid), obs)
 
@@ -142,7 +147,13 @@ def standardised_fields(
         rows = map_tree(lambda part: part.unflatten(0, shape), cohort.lead._codec.rows(obs))
         return standardised(cohort, rows, owners)
 
-    return {**fields, **{name: standardise(fields[name]) for name in ("obs", "next_obs")}}
+    result = {**fields, **{name: standardise(fields[name]) for name in ("obs", "next_obs")}}
+    if "n_step" in fields:
+        result["n_step"] = {
+            **fields["n_step"],
+            "next_obs": standardise(fields["n_step"]["next_obs"]),
+        }
+    return result
 
 
 def standardised_replay(
@@ -190,7 +201,7 @@ def _map_scaled(
     """`obs`, with `function`'s result in place of each part that is standardised."""
     space = cohort.lead.observation_space
     for path, part in scaled_parts(space, scaling):
-        own = cohort.statistics(record_name(path), part.shape, scaling.weight)
+        own = cohort.statistics(record_name(scaling, path), part.shape, scaling.weight)
         obs = _changed(obs, path, lambda values, part=part, own=own: function(values, part, own))
     return obs
 

@@ -160,7 +160,7 @@ class RLAlgorithm(EvolvableAlgorithm):
         if cls._FAMILY is None:
             action = explore_own(cohort, obs, mask, exploration)
         else:
-            action = choose(cohort, obs, mask)
+            action = choose(cohort, obs, mask, on_device=exploration.on_device)
         return action, action
 
     @classmethod
@@ -180,6 +180,11 @@ class RLAlgorithm(EvolvableAlgorithm):
     def _switches(self) -> Hashable:
         """What changes the shape of the update. Members stack only if they agree on it."""
         return self.normalize_images, self._wrapper_scaling
+
+    def _add_settings(self, **settings: Any) -> None:
+        """Check and keep a variant's own, before its parent's constructor looks for them."""
+        for name, value in settings.items():
+            setattr(self, name, self._DOMAINS[name].check(name, value))
 
     def _scaling(self) -> Scaling | None:
         """How observations are standardised on their way to the networks, if they are."""
@@ -234,9 +239,9 @@ class RLAlgorithm(EvolvableAlgorithm):
             rows = standardised(cohort, rows)
         return cohort, rows, None if mask is None else mask[None]
 
-    def _fields(self, experiences: Any) -> dict[str, Any]:
+    def _fields(self, experiences: Any, *n_step: Any) -> dict[str, Any]:
         """What a script passes to an off-policy `learn`, as a batch for its cohort of one."""
-        fields = fields_of_one(experiences, self.torch_device)
+        fields = fields_of_one(experiences, self.torch_device, *n_step)
         return fields if self._scaling() is None else standardised_fields(self._cohort(), fields)
 
     def _warn_unused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
