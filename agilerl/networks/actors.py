@@ -255,11 +255,15 @@ class StochasticActor(EvolvableNetwork):
             raise SettingError("A StochasticActor's head has no output activation to change.")
         super().change_activation(activation)
 
-    def forward(self, obs: Any, action_mask: Any = None) -> tuple[Tensor, Tensor, Tensor]:
-        """A sampled action, its log-probability and the policy's entropy."""
-        action, log_prob, entropy = self.forward_head(self.extract_features(obs), action_mask)
+    def forward(
+        self, obs: Any, action_mask: Any = None, hidden_state: Any = None
+    ) -> tuple[Any, ...]:
+        """A sampled action, its log-probability, the entropy and, if recurrent, the next state."""
+        latent, *state = self._features(obs, hidden_state)
+        action, log_prob, entropy = self.forward_head(latent, action_mask)
         self._last_scaled = self.squash_output
-        return self.scale_action(action) if self.squash_output else action, log_prob, entropy
+        action = self.scale_action(action) if self.squash_output else action
+        return action, log_prob, entropy, *state
 
     def forward_head(
         self, latent: Tensor, action_mask: Any = None

@@ -11,10 +11,11 @@ from agilerl.errors import SettingError
 from agilerl.modules._checks import Config
 from agilerl.modules.base import Device, EvolvableModule
 from agilerl.networks.base import EncoderClass, EvolvableNetwork
+from agilerl.networks.distributional import RainbowQNetwork
 from agilerl.spaces._actions import check_action_space
 from agilerl.spaces._observations import as_tensor, encoded_size, is_image
 
-__all__ = ["ContinuousQNetwork", "QNetwork"]
+__all__ = ["ContinuousQNetwork", "QNetwork", "RainbowQNetwork"]
 
 
 class QNetwork(EvolvableNetwork):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from benchmarking.libraries import AGILERL, AGILERL_LATEST, OURS, REJAX, ROOT, SB3, Library
+from benchmarking.libraries import AGILERL, AGILERL_LATEST, OURS, REJAX, SB3, Library
 
 REPEATS = 3  # Of a run that is short and decides a verdict.
 
@@ -96,14 +96,21 @@ HEADLINE = [
     workload("ppo-diverse", "no two members alike", 8),
     LANDER := workload("dqn-lander", "6 double DQN members on LunarLander", 7),
 ]
-PENDULUM = workload("td3-pendulum", "8 TD3 members on Pendulum", None)
-HAS_TD3 = (ROOT / "agilerl" / "algorithms" / "td3.py").exists()
+PENDULUM = workload("td3-pendulum", "8 TD3 members on Pendulum", 6)
 THIRTY_TWO = Run(OURS, "scaling.cores 32", REPEATS)
 PRODUCTS = Run(OURS, "matmul.loop", REPEATS)
 
 CASES = [
     *HEADLINE,
-    *([PENDULUM] if HAS_TD3 else []),
+    PENDULUM,
+    Case(
+        Topic.TARGETS,
+        "ppo-recurrent",
+        "8 recurrent PPO members on CartPole without velocities",
+        Run(OURS, "recurrent.evolve", REPEATS),
+        Run(AGILERL, "recurrent.evolve"),
+        1.5,
+    ),
     handwritten("ppo", CARTPOLE),
     handwritten("dqn", LANDER),
     beside(CARTPOLE, "sb3", "one agent, not evaluated", Run(SB3, "baselines.ppo", REPEATS), 1),

@@ -49,7 +49,9 @@ def td3(agent: Any) -> Costs:
     actor, critics = agent.actor, (agent.critic_1, agent.critic_2)
     target = forward(actor, *critics)
     through_critic = forward(*layers(agent.critic_1.head_net)[1:])
-    policy = forward(actor, agent.critic_1) + through_critic + backward(actor)
+    shared = layers(actor)[0] is layers(agent.critic_1)[0]  # and then only the critics train it
+    through_actor = backward(actor.head_net if shared else actor)
+    policy = forward(actor, agent.critic_1) + through_critic + through_actor
     update = target + forward(*critics) + backward(*critics) + policy / agent.policy_freq
     return Costs(forward(actor), forward(actor), update, agent.batch_size / agent.learn_step)
 
