@@ -13,6 +13,8 @@ from agilerl.spaces._observations import as_tensor
 
 __all__ = ["ReplayDataset", "Transition", "to_tensordict"]
 
+_SIGNALS = ("action", "reward", "done", "valid", "truncated", "next_action_mask", "action_mask")
+
 
 @tensorclass
 class Transition:
@@ -20,7 +22,8 @@ class Transition:
 
     `done` means terminated: it is the only flag that stops the bootstrap. The rest are optional.
     A buffer drops the rows where `valid` is false, such as autoreset steps. `truncated` marks time
-    limits. `next_action_mask` keeps illegal actions out of the target.
+    limits. `next_action_mask` keeps illegal actions out of the target, and `action_mask` out of a
+    policy's loss.
     """
 
     obs: Any
@@ -31,10 +34,11 @@ class Transition:
     valid: Any = None
     truncated: Any = None
     next_action_mask: Any = None
+    action_mask: Any = None
 
     def __post_init__(self) -> None:
         self.obs, self.next_obs = to_tensordict(self.obs), to_tensordict(self.next_obs)
-        for name in "action", "reward", "done", "valid", "truncated", "next_action_mask":
+        for name in _SIGNALS:
             if (value := getattr(self, name)) is not None:
                 tensor = as_tensor(value).float()
                 setattr(self, name, tensor if tensor.ndim else tensor[None])
