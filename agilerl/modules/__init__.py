@@ -6,21 +6,25 @@ from agilerl.modules.cnn import EvolvableCNN
 from agilerl.modules.dummy import DummyEvolvable
 from agilerl.modules.impala import EvolvableIMPALA
 from agilerl.modules.layers import NoisyLinear
+from agilerl.modules.lstm import EvolvableLSTM
 from agilerl.modules.mlp import EvolvableMLP
 from agilerl.modules.multi_input import EvolvableMultiInput
 from agilerl.modules.resnet import EvolvableResNet
 from agilerl.modules.simba import EvolvableSimBa
+from agilerl.modules.trxl import EvolvableTransformerXL
 from agilerl.modules.wrapper import EvolvableWrapper
 
 __all__ = [
     "DummyEvolvable",
     "EvolvableCNN",
     "EvolvableIMPALA",
+    "EvolvableLSTM",
     "EvolvableMLP",
     "EvolvableModule",
     "EvolvableMultiInput",
     "EvolvableResNet",
     "EvolvableSimBa",
+    "EvolvableTransformerXL",
     "EvolvableWrapper",
     "GumbelSoftmax",
     "ModuleDict",

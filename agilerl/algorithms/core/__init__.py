@@ -1,6 +1,6 @@
 """What every algorithm shares."""
 
-from agilerl.algorithms.core.base import EvolvableAlgorithm, RLAlgorithm
+from agilerl.algorithms.core.base import EvolvableAlgorithm, RLAlgorithm, SingleAgentAlgorithm
 from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
 from agilerl.algorithms.core.stacked import StackedAlgorithm
 
@@ -11,5 +11,3 @@ __all__ = [
     "SingleAgentAlgorithm",
     "StackedAlgorithm",
 ]
-
-SingleAgentAlgorithm = RLAlgorithm  # its name in AgileRL 2.58

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from agilerl.algorithms.core import _blueprints as blueprints
+from agilerl.algorithms.core._wrapping import describe_wrappers, restore_wrappers
 from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.errors import CheckpointError
@@ -24,7 +25,7 @@ _NOT_ARGUMENTS = ("device", "accelerator", "hp_config")
 #: Attributes that the loader decides, that have a section of their own, or that are caches.
 _NOT_ATTRIBUTES = (
     *("device", "_device", "accelerator", "registry", "observation_space", "action_space"),
-    *("_arguments", "_normalize_images", "_parent", "_replicas"),
+    *("_arguments", "_normalize_images", "_parent", "_replicas", "_wrappers", "_given_scaled"),
     *("_solo", "_marks", "_shared", "_extras", "_codec", "_rollout_buffer", "_buffer_for"),
 )
 _PROPERTIES = ("normalize_images",)
@@ -99,6 +100,7 @@ def describe_agent(agent: Any) -> dict[str, Any]:
         "arguments": agent._arguments,
         "attributes": attributes,
         "states": states,
+        "wrappers": describe_wrappers(agent),
         "hp_config": {
             name: [*astuple(parameter)[:4], parameter.dtype is int]
             for name, parameter in agent.hp_config.items()
@@ -185,6 +187,7 @@ def restore_agent(agent: Any, saved: dict[str, Any]) -> None:
         for name, optimizer in saved["optimizers"].items()
     }
 
+    restore_wrappers(agent, saved.get("wrappers", []))
     for name, tensor in tensors.items():
         tensor.data = values[name].to(agent.torch_device, copy=True)
         tensor.requires_grad_(name in saved["trainable"])

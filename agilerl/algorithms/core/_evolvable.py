@@ -23,6 +23,7 @@ from agilerl.algorithms.core._settings import (
     resolve_device,
     resolve_precision,
 )
+from agilerl.algorithms.core._wrapping import outermost
 from agilerl.algorithms.core.optimizer_wrapper import OptimizerWrapper
 from agilerl.algorithms.core.registry import (
     HyperparameterConfig,
@@ -249,7 +250,7 @@ class EvolvableAlgorithm(KeepsMetrics):
         agent = checkpoint.load_agent(saved, path, cls, EvolvableAlgorithm, **arguments)
         agent.precision = resolve_precision(agent.precision, accelerator)
         agent._wrap()
-        return agent
+        return outermost(agent)
 
     # What a cohort sees.
 
