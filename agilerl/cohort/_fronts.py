@@ -21,7 +21,7 @@ class Fronts:
     def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
         self._device = device
         self._encoders: list[Any] = [graph.front for graph in graphs]
-        self._widths = [graph.layers[0].inputs for graph in graphs]
+        self._widths = [graph.inputs for graph in graphs]
         grouping = device.type not in LOOPING_DEVICES
         self._kinds = [_trunk_kind(encoder) if grouping else None for encoder in self._encoders]
 
