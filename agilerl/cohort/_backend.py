@@ -69,12 +69,6 @@ class Backend(ABC):
     def descend(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
         """Average that gradient over the replicas, clip it and take the step."""
 
-    def step(
-        self, optimizer: str, loss: Tensor, rows: Rows, lr: Tensor, max_norm: Tensor | None
-    ) -> None:
-        self.backward([optimizer], loss)
-        self.descend(optimizer, rows, lr, max_norm)
-
     @abstractmethod
     def follow(self, target: str, source: str, tau: Tensor) -> None: ...
 

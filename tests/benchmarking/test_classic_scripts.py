@@ -13,12 +13,14 @@ from benchmarking.classic_scripts._observe import describe, parse
 EXPECTED = {
     "builtin_off_policy": {"files": "['dqn_0.pt', 'dqn_1.pt', 'dqn_2.pt', 'elite.pt']"},
     "builtin_on_policy": {"elite history": "([128, 256, 256], 2)"},
+    "continuous_control": {"TD3 history": "([32, 64, 64], 2)", "DDPG updates": "8"},
     "custom_module": {"evolvable mutation": "widen", "evolvable parameters": "(1922, 1922)"},
     "handwritten_dqn": {"memory": "(200, 200, 384, True)", "children's indices": "[5, 6]"},
     "handwritten_ppo": {"masked actions": "{1}", "Box history": "([128], 1)"},
     "handwritten_rollouts": {"buffer": "(64, 256)"},
     "networks": {"QNetwork parameters": "9412", "StochasticActor parameters": "9284"},
     "observation_spaces": {"DQN image replay": "Tensor[4, 3, 8, 10] uint8"},
+    "rainbow": {"masked actions": "[1, 1, 1, 1]"},
     "subclass": {"stored actions": "[0.0]", "PPO.learn calls": "8"},
     "with_accelerator": {"PPO steps": "[64, 128, 128]", "DQN steps": "[64, 128, 128]"},
 }
