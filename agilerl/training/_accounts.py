@@ -18,7 +18,7 @@ def enter(agent: Any, trained: Trained, fitness: float) -> MemberRecord:
     agent.steps[-1] += trained.steps
     agent.steps.append(agent.steps[-1])
     networks = [net for name, net in agent._networks().items() if name not in agent._targets()]
-    names = ["lr", "batch_size", "learn_step", *agent.hp_config.names()]
+    names = [*agent.get_lr_names(), "batch_size", "learn_step", *agent.hp_config.names()]
     return MemberRecord(
         index=agent.index,
         fitness=float(agent.fitness[-1]),
