@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from agilerl.errors import SettingError
+from agilerl.errors import unknown_name
 
 __all__ = ["ArrayOrTensor", "BPTTSequenceType", "NetConfigType", "ObservationType"]
 
@@ -22,8 +22,6 @@ class BPTTSequenceType(StrEnum):
     MAXIMUM = "maximum"
     FIFTY_PERCENT_OVERLAP = "fifty_percent_overlap"
 
-
-def refuse_recurrence(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None and value is not False:
-            raise SettingError(f"{name} is for recurrent policies, which are not supported yet.")
+    @classmethod
+    def _missing_(cls, value: Any) -> None:
+        raise unknown_name("bptt_sequence_type", value, [kind.value for kind in cls])

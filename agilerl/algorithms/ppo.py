@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,15 @@ from agilerl.algorithms.core._normalising import (
     learned_from,
     with_scaled_rewards,
 )
+from agilerl.algorithms.core._recurrence import (
+    Memory,
+    Remembering,
+    as_sequences,
+    first_hidden_state,
+    outputs,
+    recalled,
+)
+from agilerl.algorithms.core._sequences import Past
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
@@ -38,16 +48,16 @@ from agilerl.networks.value_networks import ValueNetwork
 from agilerl.spaces._actions import check_action_space, from_space, to_env, to_space
 from agilerl.spaces._distributions import Distribution, distribution
 from agilerl.spaces._observations import as_tensor, map_tree
-from agilerl.typing import BPTTSequenceType, refuse_recurrence
+from agilerl.typing import BPTTSequenceType
 
 __all__ = ["PPO"]
 
 
-class PPO(RLAlgorithm):
+class PPO(Remembering, RLAlgorithm):
     """Learns a stochastic policy and its value from its own latest rollout.
 
     Args:
-        batch_size: Rows in each update.
+        batch_size: Rows in each update, or if recurrent, sequences.
         lr: Adam's learning rate.
         learn_step: Environment steps in a rollout, over all environments.
         gamma: The discount.
@@ -65,6 +75,9 @@ class PPO(RLAlgorithm):
         share_encoders: The critic uses the actor's encoder, if both have one of the same shape.
         num_envs: How many environments `rollout_buffer` has room for.
         use_rollout_buffer: Keep a `rollout_buffer`, for `collect_rollouts` and `learn()`.
+        recurrent: The encoder is an LSTM. It implies `use_rollout_buffer`.
+        bptt_sequence_type: Whether, and by how much, an episode's sequences overlap.
+        max_seq_len: The most steps in a sequence. With None, one environment's whole rollout.
         anneal_lr: In the built-in loop, lower the learning rate linearly to 0 at `max_steps`.
         clip_vloss: The value gains nothing by moving more than `clip_coef` from the rollout's.
         advantage_norm: Standardise advantages over each "rollout" or "minibatch", or "none".
@@ -89,6 +102,7 @@ class PPO(RLAlgorithm):
         "target_kl": domain.OPTIONAL_NON_NEGATIVE,
         "update_epochs": domain.COUNT,
         "num_envs": domain.COUNT,
+        "max_seq_len": domain.OPTIONAL_COUNT,
         "advantage_norm": domain.Choice(("rollout", "minibatch", "none")),
         "adam_eps": domain.POSITIVE,
     }
@@ -151,7 +165,9 @@ class PPO(RLAlgorithm):
         precision: str = "float32",
     ) -> None:
         check_action_space(action_space, "PPO")
-        refuse_recurrence(recurrent=recurrent)
+        if hasattr(net_config, "items") and net_config and "recurrent" in net_config:
+            net_config = dict(net_config.items())
+            recurrent = net_config.pop("recurrent") or recurrent
         super().__init__(
             observation_space, action_space, index, hp_config, device, accelerator, name="PPO"
         )
@@ -174,7 +190,9 @@ class PPO(RLAlgorithm):
             update_epochs=update_epochs,
             share_encoders=share_encoders,
             num_envs=num_envs,
-            use_rollout_buffer=use_rollout_buffer,
+            recurrent=recurrent,
+            max_seq_len=max_seq_len,
+            use_rollout_buffer=use_rollout_buffer or recurrent,
             anneal_lr=anneal_lr,
             clip_vloss=clip_vloss,
             advantage_norm=advantage_norm,
@@ -183,23 +201,26 @@ class PPO(RLAlgorithm):
             adam_eps=adam_eps,
         )
         self.mut, self.net_config = mut, copy.deepcopy(net_config)
-        self.recurrent, self.max_seq_len = recurrent, max_seq_len
         self.bptt_sequence_type = BPTTSequenceType(bptt_sequence_type)
         self.rollout_buffer_config = dict(rollout_buffer_config or {})
         self._rollout_buffer: RolloutBuffer | None = None
         # While the built-in loop calls an overridden `learn`: the `valid` flags and the masks, for
         # which AgileRL's tuple has no place.
         self._extras: tuple[Any, Any] = None, None
-        if rollout_buffer_config:
-            self.create_rollout_buffer()
 
         self.actor, self.critic = self._own_copies(actor_network, critic_network)
         self._build_networks(share_encoders, action_std_init)
+        self._check_networks()
         self.reinit_optimizers()
+        if rollout_buffer_config:
+            self.create_rollout_buffer()
+
+    def _network_settings(self) -> dict[str, Any]:
+        settings = domain.network_settings(self.net_config, StochasticActor)
+        return settings | {"device": self.device, "recurrent": self.recurrent}
 
     def _build_networks(self, share: bool, log_std: float) -> None:
-        settings = domain.network_settings(self.net_config, StochasticActor)
-        settings["device"] = self.device
+        settings = self._network_settings()
         if self.actor is None:
             self.actor = StochasticActor(
                 self.observation_space,
@@ -235,13 +256,12 @@ class PPO(RLAlgorithm):
     @classmethod
     def _assess(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Distribution, Tensor]:
         """The policy and the value for raw observations."""
-        outputs, value = cohort.forward(cohort.lead._encode(obs), "actor", "critic")
-        return cls._policy(cohort, outputs, mask), value.squeeze(-1)
+        scores, value = outputs(cohort, obs, "actor", "critic")
+        return cls._policy(cohort, scores, mask), value.squeeze(-1)
 
     @classmethod
     def _act(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor]:
-        (outputs,) = cohort.forward(cohort.lead._encode(obs), "actor")
-        return (cls._policy(cohort, outputs, mask).sample(),)
+        return (cls._policy(cohort, outputs(cohort, obs, "actor")[0], mask).sample(),)
 
     @classmethod
     def _decide(cls, cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, ...]:
@@ -252,7 +272,7 @@ class PPO(RLAlgorithm):
 
     @classmethod
     def _value(cls, cohort: Cohort, obs: Any) -> tuple[Tensor]:
-        return (cohort.forward(cohort.lead._encode(obs), "critic")[0].squeeze(-1),)
+        return (outputs(cohort, obs, "critic")[0].squeeze(-1),)
 
     @classmethod
     def _reassess(cls, cohort: Cohort, batch: dict[str, Any]) -> Sequence[Tensor]:
@@ -279,6 +299,8 @@ class PPO(RLAlgorithm):
     @classmethod
     def _update(cls, cohort: Cohort, batch: dict[str, Any]) -> tuple[Tensor, ...]:
         """One step. Returns the loss, the entropy and the divergence from the old policy."""
+        if not cohort.lead._overrides("evaluate_actions"):
+            batch = recalled(cohort, batch)
         log_prob, entropy, value = cls._reassess(cohort, batch)
         # A row that is not valid may hold anything, and must not overflow.
         log_ratio = (log_prob - batch["log_prob"]).clamp(max=20)
@@ -295,7 +317,7 @@ class PPO(RLAlgorithm):
 
     @classmethod
     def _learn(
-        cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int]
+        cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int], past: Past | None = None
     ) -> dict[str, Tensor]:
         """Every member's passes over its `sizes` rows. Returns its mean loss and first entropy."""
         raw = rows
@@ -305,21 +327,20 @@ class PPO(RLAlgorithm):
         if cohort.lead.advantage_norm == "rollout":
             rows = rows | {"advantage": standardise(rows["advantage"], rows["valid"])}
         by_batch = cohort.lead.advantage_norm == "minibatch"
-        data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
-        advantage = data["advantage"]
-        members, stride = cohort.members, rows["valid"].shape[1]
+        members = cohort.members
         left = np.array([m.update_epochs * (n > 0) for m, n in zip(members, sizes, strict=True)])
         limits = np.array([np.inf if m.target_kl is None else m.target_kl for m in members])
         losses, entropies, updates = [], [], 0
         while left.any():
             # A member with a limit makes one pass at a time, and stops if it has gone too far.
             passes = np.where(by_batch | (limits < np.inf), left > 0, left)
-            schedule = Schedule.passes(sizes, [m.batch_size for m in members], passes, stride)
-            if by_batch:
-                batch = as_tensor(schedule.batch_of(len(advantage)), cohort.device)
-                data["advantage"] = standardise_groups(advantage, data["valid"], batch)
-            loss, entropy, divergence = cohort.repeat(cls._update, data, schedule)
-            taken = np.count_nonzero(schedule.counts, axis=1)
+            (loss, entropy, divergence), taken = (
+                cls._passes(cohort, rows, sizes, passes)
+                if past is None
+                else past.repeat(
+                    cohort, cls._update, rows, passes, _standardised if by_batch else None
+                )
+            )
             losses.append(loss.sum(1))
             entropies.append(entropy[:, 0])
             updates, left = updates + taken, left - passes
@@ -333,10 +354,24 @@ class PPO(RLAlgorithm):
         return {"loss": torch.stack(losses).sum(0) / count, "entropy": entropies[0]}
 
     @classmethod
+    def _passes(
+        cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int], passes: np.ndarray
+    ) -> tuple[tuple[Tensor, ...], np.ndarray]:
+        """Over shuffled rows. Returns `_update`'s results, and each member's number of updates."""
+        data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+        batch_sizes, stride = [m.batch_size for m in cohort.members], rows["valid"].shape[1]
+        schedule = Schedule.passes(sizes, batch_sizes, passes, stride)
+        if cohort.lead.advantage_norm == "minibatch":
+            batch = as_tensor(schedule.batch_of(len(data["valid"])), cohort.device)
+            data["advantage"] = standardise_groups(data["advantage"], data["valid"], batch)
+        return cohort.repeat(cls._update, data, schedule), np.count_nonzero(schedule.counts, axis=1)
+
+    @classmethod
     def _learn_from(cls, cohort: Cohort, rollout: Rollout) -> dict[str, Tensor]:
         rollout = with_scaled_rewards(cohort, rollout)
         rows = rollout.rows(cohort.setting("gamma"), cohort.setting("gae_lambda"))
-        return cls._learn(cohort, rows, [length * rollout.num_envs for length in rollout.lengths])
+        sizes = [length * rollout.num_envs for length in rollout.lengths]
+        return cls._learn(cohort, rows, sizes, rollout.past)
 
     @property
     def _squashes(self) -> bool:
@@ -373,7 +408,7 @@ class PPO(RLAlgorithm):
         """Room for `learn_step` steps. It follows the agent's settings as they mutate."""
         if not self.use_rollout_buffer:
             return None
-        if self._rollout_buffer is None or self._buffer_for != (self.learn_step, self.num_envs):
+        if self._rollout_buffer is None or self._buffer_for != self._buffer_settings():
             self.create_rollout_buffer()
         assert self._rollout_buffer is not None
         self._rollout_buffer.gamma, self._rollout_buffer.gae_lambda = self.gamma, self.gae_lambda
@@ -381,44 +416,55 @@ class PPO(RLAlgorithm):
 
     @rollout_buffer.setter
     def rollout_buffer(self, buffer: RolloutBuffer | None) -> None:
-        self._rollout_buffer, self._buffer_for = buffer, (self.learn_step, self.num_envs)
+        self._rollout_buffer, self._buffer_for = buffer, self._buffer_settings()
         self.use_rollout_buffer = buffer is not None
 
     def create_rollout_buffer(self) -> None:
         """Replace `rollout_buffer` with an empty one."""
-        options = {"capacity": -(-self.learn_step // self.num_envs), "device": self.device}
         kind = RolloutBuffer if self._rollout_buffer is None else type(self._rollout_buffer)
         self.rollout_buffer = kind(
             observation_space=self.observation_space,
             action_space=self.action_space,
-            num_envs=self.num_envs,
-            **options | self.rollout_buffer_config,
+            **self._buffer_settings() | self.rollout_buffer_config,
         )
+
+    def _buffer_settings(self) -> dict[str, Any]:
+        capacity = -(-self.learn_step // self.num_envs)
+        settings = {"capacity": capacity, "num_envs": self.num_envs, "device": self.device}
+        return settings | (self._sequence_settings() if self.recurrent else {})
 
     def get_action(
         self, obs: Any, action_mask: Any = None, hidden_state: Any = None, *args: Any, **kwargs: Any
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[Any, ...]:
         """A sampled action for each observation, its log-probability, the entropy and the value.
 
         In training mode a Box action is the sample itself, to be stored. Otherwise it is in bounds.
+        A recurrent agent also returns the next hidden state. Given none, it starts new episodes.
         """
-        refuse_recurrence(hidden_state=hidden_state)
         self._warn_unused(args, kwargs)
         with acting():
             cohort, obs, mask = self._alone(obs, action_mask)
+            state = []
+            if self.recurrent or hidden_state is not None:
+                memory = Memory.given(cohort, hidden_state)
+                obs, state = memory.see(obs), [memory.hidden_state()]
             sample, *rest = cohort.call(self._decide, obs, mask)
         action = to_space(self.action_space, sample)[0]
         if not self.training and isinstance(self.action_space, spaces.Box):
             action = self._for_env(action)
         log_prob, entropy, value = (t.float().numpy(force=True)[0] for t in rest)
-        return action, log_prob, entropy, value
+        return action, log_prob, entropy, value, *state
 
     def evaluate_actions(
         self, obs: Any, actions: Any, hidden_state: Any = None, action_mask: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The actions' log-probabilities, the entropy and the value, with gradients."""
-        refuse_recurrence(hidden_state=hidden_state)
+        """The actions' log-probabilities, the entropy and the value, with gradients.
+
+        With a `hidden_state`, the rows are its sequences, one after the other.
+        """
         cohort, obs, mask = self._alone(obs, action_mask, Cohort([self], "modules"))
+        if self.recurrent or hidden_state is not None:
+            obs = recalled(cohort, as_sequences(cohort, obs, hidden_state))["obs"]
         policy, value = self._assess(cohort, obs, mask)
         action = from_space(self.action_space, as_tensor(actions, cohort.device), *value.shape)
         return policy.log_prob(action)[0], policy.entropy()[0], value[0]
@@ -427,6 +473,8 @@ class PPO(RLAlgorithm):
         obs = map_tree(lambda t: t[0], batch["obs"])
         actions = as_tensor(to_space(self.action_space, batch["action"][0]), self.torch_device)
         options = {"action_mask": batch["mask"][0]} if "mask" in batch else {}
+        if self.recurrent:
+            options["hidden_state"] = first_hidden_state(self, batch)
         with self._as_given():
             results = self.evaluate_actions(obs=obs, actions=actions, **options)
         return [result.reshape(1, -1) for result in results]
@@ -456,6 +504,11 @@ class PPO(RLAlgorithm):
         """
         cohort = self._learning_cohort()
         if experiences is not None:
+            if self.recurrent:
+                raise SettingError(
+                    "Experiences have no hidden states. Fill a recurrent agent's rollout_buffer, "
+                    "as collect_rollouts_recurrent does, and call learn() with no arguments."
+                )
             with torch.no_grad():
                 rollout = Rollout.from_steps(
                     experiences,
@@ -471,11 +524,12 @@ class PPO(RLAlgorithm):
             raise SettingError("learn() needs experiences, unless use_rollout_buffer is true.")
         if any(keyword is not None for keyword in (valid, truncated, action_masks)):
             raise SettingError("With a rollout buffer, give its add() the flags and masks.")
-        if self.norm_reward or self._NEEDS_ROLLOUT:
-            rollout = self.rollout_buffer._rollout(self.torch_device)
-            return self._learn_from(cohort, rollout)["loss"].item()
         rows = map_tree(lambda t: t.to(self.torch_device), self.rollout_buffer._rows())
-        return self._learn(cohort, rows, [rows["valid"].shape[1]])["loss"].item()
+        past = Past.of_buffer(self, self.rollout_buffer) if self.recurrent else None
+        if self.norm_reward or self._NEEDS_ROLLOUT:
+            rollout = replace(self.rollout_buffer._rollout(self.torch_device), past=past)
+            return self._learn_from(cohort, rollout)["loss"].item()
+        return self._learn(cohort, rows, [rows["valid"].shape[1]], past)["loss"].item()
 
     def test(
         self,
@@ -493,6 +547,10 @@ class PPO(RLAlgorithm):
         if not vectorized and getattr(env, "num_envs", 1) > 1:
             raise SettingError(f"vectorized is False, but env has {env.num_envs} environments.")
         return self._test(env, swap_channels, max_steps, loop, callback)
+
+
+def _standardised(batch: dict[str, Any]) -> dict[str, Any]:
+    return batch | {"advantage": standardise(batch["advantage"], batch["valid"])}
 
 
 def _encoders_match(*networks: nn.Module) -> bool:

@@ -1,6 +1,7 @@
 """Runs the encoders that are not dense: like CNNs as grouped convolutions, the rest one by one."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,6 +18,25 @@ from agilerl.spaces._observations import first_leaf, map_tree
 LOOPING_DEVICES = {"cpu"}
 
 
+@dataclass
+class Encoded:
+    """An input whose encoders have run already."""
+
+    latents: dict[int, Tensor]  # [row, feature], of each member that has rows
+
+
+def side_by_side(parts: dict[int, Tensor], shape: Sequence[int], device: torch.device) -> Tensor:
+    """Some members' [row, feature], padded with zeros to `shape`, [member, row, feature]."""
+    (members, rows, width), padded = shape, {}
+    for m, part in parts.items():
+        padding = 0, width - part.shape[1], 0, rows - part.shape[0]
+        padded[m] = F.pad(part.float(), padding) if any(padding) else part.float()
+    if len(padded) < members:
+        nothing = torch.zeros(rows, width, dtype=torch.float32, device=device)
+        padded = dict.fromkeys(range(members), nothing) | padded
+    return torch.stack([padded[m] for m in range(members)])
+
+
 class Fronts:
     def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
         self._device = device
@@ -27,19 +47,19 @@ class Fronts:
 
     def __call__(self, x: Any, rows: Rows) -> Tensor:
         """Each member's encoder on its own rows, padded to [member, row, feature]."""
-        batch, width = first_leaf(x).shape[1], max(self._widths)
-        latents = {}
+        if isinstance(x, Encoded):
+            latents, batch = x.latents, rows.most
+        else:
+            latents, batch = dict(self._encode(x, rows)), first_leaf(x).shape[1]
+        for m, latent in latents.items():
+            if latent.shape[1:] != (self._widths[m],) or len(latent) < rows.counts[m]:
+                raise SettingError(f"A head does not fit its encoder's output, {latent.shape}.")
+        return side_by_side(latents, (len(self._widths), batch, max(self._widths)), self._device)
+
+    def _encode(self, x: Any, rows: Rows) -> Iterator[tuple[int, Tensor]]:
         for members in self._batches(x, rows):
             count = max(rows.counts[m] for m in members)
-            for m, latent in zip(members, self._run(members, x, count), strict=True):
-                if latent.shape != (count, self._widths[m]):
-                    raise SettingError(f"A head does not fit its encoder's output, {latent.shape}.")
-                padding = 0, width - latent.shape[1], 0, batch - count
-                latents[m] = F.pad(latent.float(), padding) if any(padding) else latent.float()
-        if len(latents) < len(self._encoders):
-            nothing = torch.zeros(batch, width, dtype=torch.float32, device=self._device)
-            latents = dict.fromkeys(range(len(self._encoders)), nothing) | latents
-        return torch.stack([latents[m] for m in range(len(self._encoders))])
+            yield from zip(members, self._run(members, x, count), strict=True)
 
     def _batches(self, x: Any, rows: Rows) -> list[list[int]]:
         """The members that run together. Padding at most doubles one's rows."""

@@ -31,6 +31,7 @@ class Rollout:
     truncated: Tensor
     valid: Tensor
     next_obs: Any = None
+    past: Any = None  # a `Past`, if the members are recurrent
 
     @property
     def num_envs(self) -> int:

@@ -14,7 +14,7 @@ from agilerl.components._tensordict import TensorDict, tensor_dict, to_tensordic
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import from_space, mask_array
 from agilerl.spaces._observations import ObservationCodec, as_tensor, map_tree
-from agilerl.typing import BPTTSequenceType, refuse_recurrence
+from agilerl.typing import BPTTSequenceType
 
 __all__ = ["RolloutBuffer"]
 
@@ -23,7 +23,12 @@ _FLAGS = ("dones", "truncated", "valid", "episode_starts")
 
 
 class RolloutBuffer:
-    """Up to `capacity` steps of `num_envs` environments, in `buffer`, a TensorDict [time, env]."""
+    """Up to `capacity` steps of `num_envs` environments, in `buffer`, a TensorDict [time, env].
+
+    A `recurrent` one also has "hidden_states": the state before each step, in the parts that
+    `hidden_state_architecture` names. `max_seq_len` and `bptt_sequence_type` say how an agent cuts
+    its episodes into sequences to learn from.
+    """
 
     def __init__(
         self,
@@ -41,14 +46,20 @@ class RolloutBuffer:
         max_seq_len: int | None = None,
         bptt_sequence_type: BPTTSequenceType | str = BPTTSequenceType.CHUNKED,
     ) -> None:
-        refuse_recurrence(recurrent=recurrent, hidden_state_architecture=hidden_state_architecture)
+        if bool(recurrent) != (hidden_state_architecture is not None):
+            raise SettingError(
+                "recurrent=True and hidden_state_architecture go together. The agent's "
+                "get_hidden_state_architecture() gives the second."
+            )
+        if max_seq_len is not None and max_seq_len < 1:
+            raise SettingError(f"max_seq_len must be None or at least 1, not {max_seq_len!r}.")
         if capacity < 1 or num_envs < 1:
             raise SettingError(f"capacity and num_envs must be positive: {capacity}, {num_envs}.")
         self.capacity, self.num_envs, self.device = capacity, num_envs, device
         self.observation_space, self.action_space = observation_space, action_space
         self.gae_lambda, self.gamma, self.use_gae = gae_lambda, gamma, use_gae
         self.recurrent, self.wrap_at_capacity = recurrent, wrap_at_capacity
-        self.max_seq_len = max_seq_len
+        self.hidden_state_architecture, self.max_seq_len = hidden_state_architecture, max_seq_len
         self.bptt_sequence_type = BPTTSequenceType(bptt_sequence_type)
         self._codec = ObservationCodec(observation_space, False, torch.device("cpu"))
         self._buffer: TensorDict | None = None
@@ -71,6 +82,10 @@ class RolloutBuffer:
                 **{name: torch.zeros(shape) for name in _NUMBERS},
                 **{name: torch.zeros(shape, dtype=torch.bool) for name in _FLAGS},
             }
+            if self.recurrent:
+                parts = self.hidden_state_architecture.items()
+                states = {key: torch.zeros(*shape, size[0], size[2]) for key, size in parts}
+                fields["hidden_states"] = tensor_dict(states, batch_size=shape)
             self._buffer = tensor_dict(fields, batch_size=shape)
         return self._buffer
 
@@ -112,8 +127,12 @@ class RolloutBuffer:
         A `truncated` step bootstraps from `next_value`, or else from the next row's value, which
         under next-step autoreset is the final observation's. Rows that are not `valid`, such as
         those reset steps, are not learned from.
+
+        `hidden_state` is the state that `get_action` was given, and `next_hidden_state` the one
+        that it returned, which is kept under "next_hidden_states".
         """
-        refuse_recurrence(hidden_state=hidden_state, next_hidden_state=next_hidden_state)
+        if self.recurrent and hidden_state is None:
+            raise SettingError("A recurrent rollout buffer needs each step's hidden_state.")
         if self.full and not self.wrap_at_capacity:
             raise SettingError(f"The rollout buffer is full at {self.capacity} steps: reset() it.")
         buffer, t = self.buffer, self.pos
@@ -133,6 +152,12 @@ class RolloutBuffer:
         for name, observation in ("observations", obs), ("next_observations", next_obs):
             if observation is not None:
                 buffer[name][t] = to_tensordict(self._codec.rows(observation))
+        for name, state in (
+            ("hidden_states", hidden_state),
+            ("next_hidden_states", next_hidden_state),
+        ):
+            if state is not None:
+                self._add_state(name, state)
         if action_mask is not None or "action_masks" in buffer:
             self._masks()[t] = as_tensor(mask_array(self.action_space, action_mask))
         self._added, self._has_advantages = self._added + 1, False
@@ -161,6 +186,23 @@ class RolloutBuffer:
     def get(self, batch_size: int | None = None) -> dict[str, Any]:
         """As `get_tensor_batch`, in NumPy arrays."""
         return map_tree(Tensor.numpy, self.get_tensor_batch(batch_size, "cpu").to_dict())
+
+    def _add_state(self, name: str, state: Any) -> None:
+        if not self.recurrent:
+            raise SettingError("A hidden state was given, but the rollout buffer is not recurrent.")
+        if name not in self.buffer:
+            self.buffer[name] = torch.zeros_like(self.buffer["hidden_states"])
+        for key, steps in self.buffer[name].items():
+            room = steps[self.pos].transpose(0, 1)
+            if key not in state or tuple(state[key].shape) != room.shape:
+                raise SettingError(f"A hidden state needs {key!r}, of shape {tuple(room.shape)}.")
+            room.copy_(as_tensor(state[key]).detach())
+
+    def _hidden_states(self) -> dict[str, Tensor]:
+        """[time, env, ...], oldest first."""
+        if not self.recurrent:
+            raise SettingError("A recurrent agent needs a rollout buffer with recurrent=True.")
+        return self.buffer["hidden_states"][self._order()].to_dict()
 
     def _order(self) -> Tensor:
         """The filled steps, oldest first."""

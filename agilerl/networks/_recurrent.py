@@ -59,7 +59,7 @@ def build_recurrent_encoder(
                 "to go before the memory."
             )
         return kind(num_outputs=latent_dim, name=name, device=device, **settings)
-    settings.setdefault("input_size", _FEATURES)
+    settings.setdefault("input_size", settings.get("dim", _FEATURES))  # a transformer's width
     encoder = kind(num_outputs=latent_dim, name=name, device=device, **settings)
     encoder.feature_net = build_features(feature_cls, features or None, encoder.input_size)
     encoder._feature_cls = feature_cls

@@ -1,5 +1,5 @@
 """Collecting experience."""
 
-from agilerl.rollouts.on_policy import collect_rollouts
+from agilerl.rollouts.on_policy import collect_rollouts, collect_rollouts_recurrent
 
-__all__ = ["collect_rollouts"]
+__all__ = ["collect_rollouts", "collect_rollouts_recurrent"]

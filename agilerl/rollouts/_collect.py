@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from agilerl import work
-from agilerl.algorithms.core._acting import acting, legal, observed
+from agilerl.algorithms.core._acting import acting, legal, observed, own_action
 from agilerl.algorithms.core._normalising import perceived, valued
 from agilerl.algorithms.core._own import decide_own
 from agilerl.cohort._cohort import Cohort
 from agilerl.components._rollout import Rollout
 from agilerl.components._tensordict import to_tensordict
 from agilerl.components.rollout_buffer import RolloutBuffer
+from agilerl.rollouts._remember import RolloutMemory
 from agilerl.spaces._actions import from_space, to_space
 from agilerl.spaces._observations import as_tensor, map_tree
 from agilerl.vector._lanes import Lanes
@@ -28,8 +29,12 @@ def collect(
     lengths: Sequence[int],
     swap_channels: bool = False,
     keep_next_obs: bool = False,
+    memory: RolloutMemory | None = None,
 ) -> Rollout:
-    """`lengths` vector steps for each member. One that is done waits for the others."""
+    """`lengths` vector steps for each member. One that is done waits for the others.
+
+    Recurrent members need the `memory` of these lanes.
+    """
     lead, num_envs, limits = cohort.lead, lanes.shape[1], np.array(lengths)
     seen, masks, decisions, steps = [], [], [], []
     final_values: dict[int, Tensor] = {}
@@ -37,6 +42,8 @@ def collect(
     def value_of(obs: Any, mask: np.ndarray | None, members: Any) -> Tensor:
         cohort.use_rows((members * num_envs).tolist())
         inputs = [valued(cohort, observed(cohort, obs, swap_channels))]
+        if memory is not None:
+            inputs = [memory.peek(*inputs)]
         if lead._VALUE_TAKES_MASK:
             inputs.append(None if mask is None else as_tensor(mask, cohort.device))
         return cohort.call(lead._value, *inputs)[0]
@@ -48,11 +55,14 @@ def collect(
         masks.append(legal(cohort, lanes))
         # A member's rows run once more after its last step, for the value that it bootstraps from.
         cohort.use_rows([num_envs * (0 < length >= t) for length in lengths])
-        decisions.append(_decide(cohort, perceived(cohort, seen[-1]), masks[-1]))
+        decisions.append(_decide(cohort, perceived(cohort, seen[-1]), masks[-1], memory))
         chosen = to_space(lead.action_space, decisions[-1][0], lanes.on_device)
         step = lanes.step(lead._for_env(chosen), live)
-        if step.next_obs is not lanes.obs and step.truncated.any():
+        # Otherwise the next row is the reset step, whose value is that of the final observation.
+        if (memory is not None or step.next_obs is not lanes.obs) and step.truncated.any():
             final_values[t] = value_of(step.next_obs, step.next_mask, step.truncated.any(1))
+        if memory is not None:
+            memory.starts = as_tensor(step.terminated | step.truncated | ~step.valid, cohort.device)
         steps.append(step if keep_next_obs else step._replace(next_obs=None))
     work.counters["env_steps"] += sum(lengths) * num_envs
 
@@ -65,9 +75,10 @@ def collect(
     for t, final in final_values.items():
         next_value[:, t] = torch.where(truncated[:, t], final, next_value[:, t])
     next_obs = [observed(cohort, s.next_obs, swap_channels) for s in steps if keep_next_obs]
+    obs = _over_time(seen)
     return Rollout(
         lengths=list(lengths),
-        obs=_over_time(seen),
+        obs=obs,
         action=action,
         mask=_masks_over_time(masks),
         log_prob=log_prob,
@@ -78,17 +89,25 @@ def collect(
         truncated=truncated,
         valid=valid,
         next_obs=_over_time(next_obs) if keep_next_obs else None,
+        past=None if memory is None else memory.finish(lengths, obs),
     )
 
 
-def _decide(cohort: Cohort, obs: Any, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def _decide(
+    cohort: Cohort, obs: Any, mask: Tensor | None, memory: RolloutMemory | None
+) -> tuple[Tensor, Tensor, Tensor]:
     """The action, its log-probability and the value."""
     lead = cohort.lead
     if not lead._overrides("get_action"):
+        obs = obs if memory is None else memory.see(obs)
         action, log_prob, _, value = cohort.call(lead._decide, obs, mask)
         return action, log_prob, value
     shape = (1, cohort.rows.most)
-    action, log_prob, _, value = decide_own(cohort, obs, mask)
+    action, log_prob, _, value = (
+        decide_own(cohort, obs, mask)
+        if memory is None
+        else (as_tensor(part, cohort.device) for part in own_action(cohort, obs, mask, memory))
+    )
     return from_space(lead.action_space, action, *shape), log_prob.view(shape), value.view(shape)
 
 
@@ -124,6 +143,8 @@ def fill_buffer(buffer: RolloutBuffer, rollout: Rollout, started: np.ndarray) ->
     }
     if rollout.mask is not None or "action_masks" in buffer.buffer:
         buffer._masks()[:length] = True if rollout.mask is None else rollout.mask[0]
+    if rollout.past is not None:
+        columns["hidden_states"] = to_tensordict(map_tree(Tensor.cpu, rollout.past.hidden_states()))
     for name, column in columns.items():
         buffer.buffer[name][:length] = column
     buffer._added = length

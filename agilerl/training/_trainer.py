@@ -1,8 +1,10 @@
 """What a family of algorithms adds to the generation loop: how to train, and how to evaluate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,17 @@ import torch
 from agilerl.algorithms.core._acting import evaluation_policy
 from agilerl.algorithms.core._grouping import Group, Recorded, form_groups
 from agilerl.algorithms.core._own import check_own
+from agilerl.algorithms.core._recurrence import remembers
 from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
 from agilerl.algorithms.core._wrapping import outermost
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._evaluation import mean_returns
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.ranks._world import World
+from agilerl.rollouts._remember import SlotMemory
 from agilerl.spaces._observations import channels_first_space, same_layout
 from agilerl.training._memory import FOR_ENVIRONMENTS
-from agilerl.vector._lanes import Pool, draw_seed, num_envs_of, spaces_of
+from agilerl.vector._lanes import Lanes, Pool, draw_seed, num_envs_of, spaces_of
 from agilerl.vector._pools import open_pool
 from agilerl.vector._recipe import Recipe
 
@@ -63,6 +67,7 @@ class Trainer(ABC):
         self.eval_envs: int = OPTIONAL_COUNT.check("eval_envs", eval_envs) or self.num_envs
         self._own_env: Any = None
         self._recorded: Recorded = []
+        self._memories: dict[int, Any] = {}  # of each slot's running episodes
 
     def check(self, population: Sequence[Any]) -> None:
         """Refuse agents that cannot train here."""
@@ -106,6 +111,7 @@ class Trainer(ABC):
         ):
             self.pool.close()
             self.pool = open_pool(self.env, self.members, draw_seed(self._rng))
+            self._memories.clear()
 
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
         return form_groups(population, self.pool.kind == "shared", recorded=self._recorded)
@@ -116,6 +122,17 @@ class Trainer(ABC):
     def action_shares(self) -> list[float] | None:
         """How often each action was taken in this generation, on all ranks, if that is counted."""
         return None
+
+    @contextmanager
+    def training(self, group: Group) -> Iterator[tuple[Lanes, SlotMemory | None]]:
+        """The group's training lanes and, if it is recurrent, its memory of their episodes."""
+        saved = [self._memories.pop(slot, None) for slot in group.slots]
+        with self.pool.training(group.slots) as lanes:
+            recurrent = remembers(group.cohort.lead)
+            memory = SlotMemory(group.cohort, lanes.shape[1], saved) if recurrent else None
+            yield lanes, memory
+        if memory is not None and self.pool.kind != "shared":  # which is reset at each handover
+            self._memories.update(zip(group.slots, memory.save(), strict=True))
 
     @abstractmethod
     def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]: ...
@@ -132,16 +149,17 @@ class Trainer(ABC):
             appended = lead.fitness[before:]
             del lead.fitness[before:]  # the loop keeps the history
             return [float(appended[-1] if fitness is None else fitness)]
-        policy, means = evaluation_policy(group.cohort, self.swap_channels), []
+        means = []
 
-        def act(*arguments: Any) -> Any:
+        def act(policy: Callable[..., Any], *arguments: Any) -> Any:
             self.world.check()
             return policy(*arguments)
 
         for loop in range(self.eval_loop):
             seed = self._eval_seed + loop * self.eval_envs
+            policy = partial(act, evaluation_policy(group.cohort, self.swap_channels))
             with self.pool.evaluation(group.slots, self.eval_envs, seed) as lanes:
-                means.append(mean_returns(act, lanes, self.eval_steps))
+                means.append(mean_returns(policy, lanes, self.eval_steps))
         return np.mean(means, axis=0).tolist()
 
     def _gymnasium_env(self) -> Any:
@@ -159,6 +177,7 @@ class Trainer(ABC):
             "members": self.members,
             "environments": [self.pool.kind, self.num_envs],
             "pool": self.pool.state(),
+            "memories": self._memories,
         }
 
     def saved(self, replay_dir: Path) -> None:  # noqa: B027
@@ -181,7 +200,9 @@ class Trainer(ABC):
             self.pool.restore(_with_statistics(self.pool.state(), state["pool"]))
             return False
         self._rng.bit_generator.state = state["rng"]
-        return self.pool.restore(state["pool"])
+        exact = self.pool.restore(state["pool"])
+        self._memories = state.get("memories", {}) if exact else {}
+        return exact
 
 
 def _with_statistics(new: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from agilerl.algorithms.core._normalising import perceived
+from agilerl.algorithms.core._recurrence import Memory, remembers
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import mask_rows, to_env, to_space
@@ -47,23 +48,41 @@ def legal(cohort: Cohort, lanes: Lanes) -> Tensor | None:
     return None if rows is None else rows.view(mask.shape)
 
 
-def own_action(cohort: Cohort, obs: Any, mask: Tensor | None, **options: Any) -> Any:
-    """What an overridden `get_action` returns, given NumPy arrays as a script would give them."""
+def own_action(
+    cohort: Cohort, obs: Any, mask: Tensor | None, memory: Memory | None = None, **options: Any
+) -> Any:
+    """What an overridden `get_action` returns, given NumPy arrays as a script would give them.
+
+    With a `memory`, it is given the hidden state, and its last result is taken as the next.
+    """
+    if memory is not None:
+        *results, after = own_action(
+            cohort, obs, mask, hidden_state=memory.hidden_state(), **options
+        )
+        memory.follow(after)
+        return tuple(results)
     if mask is not None:
         options["action_mask"] = mask[0].cpu().numpy().astype(np.int8)
     return cohort.lead.get_action(map_tree(lambda t: t[0].cpu().numpy(), obs), **options)
 
 
 def choose(
-    cohort: Cohort, obs: Any, mask: Tensor | None, *, on_device: bool = False, **options: Any
+    cohort: Cohort,
+    obs: Any,
+    mask: Tensor | None,
+    *,
+    on_device: bool = False,
+    memory: Memory | None = None,
+    **options: Any,
 ) -> Any:
     """Actions [member, env, ...] for the environments."""
     lead, space = cohort.lead, cohort.lead.action_space
     if not lead._overrides("get_action"):
         with acting():
+            obs = obs if memory is None else memory.see(obs)
             (chosen,) = cohort.call(lead._act, obs, mask, **options)
         return lead._for_env(to_space(space, chosen, on_device))
-    result = own_action(cohort, obs, mask, **options)
+    result = own_action(cohort, obs, mask, memory, **options)
     action = np.asarray(result[0] if isinstance(result, tuple) else result)
     if action.size != cohort.rows.most * np.prod(space.shape):
         raise SettingError(f"get_action gave shape {action.shape} for {cohort.rows.most} rows.")
@@ -73,10 +92,13 @@ def choose(
 def evaluation_policy(
     cohort: Cohort, swap_channels: bool
 ) -> Callable[[Lanes, np.ndarray], np.ndarray]:
-    own = cohort.lead._overrides("get_action")
-    options = getattr(cohort.lead, "_WHEN_EVALUATED", {}) if own else {}
+    """For one episode in each of a set of fresh lanes."""
+    own, recurrent = cohort.lead._overrides("get_action"), remembers(cohort.lead)
+    options = dict(getattr(cohort.lead, "_WHEN_EVALUATED", {}) if own else {})
 
     def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
+        if recurrent and "memory" not in options:
+            options["memory"] = Memory(cohort, lanes.shape[1], with_critic=own)
         cohort.use_rows(np.where(live.any(1), lanes.shape[1], 0).tolist())
         obs = perceived(cohort, observed(cohort, lanes.obs, swap_channels))
         return choose(cohort, obs, legal(cohort, lanes), on_device=lanes.on_device, **options)
