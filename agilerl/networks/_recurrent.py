@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, nearest_name, unknown_name
 from agilerl.modules import _checks
 from agilerl.modules._checks import Config
 from agilerl.modules._recurrent import Recurrent
@@ -61,7 +61,15 @@ def build_recurrent_encoder(
         return kind(num_outputs=latent_dim, name=name, device=device, **settings)
     settings.setdefault("input_size", settings.get("dim", _FEATURES))  # a transformer's width
     encoder = kind(num_outputs=latent_dim, name=name, device=device, **settings)
-    encoder.feature_net = build_features(feature_cls, features or None, encoder.input_size)
+    try:
+        encoder.feature_net = build_features(feature_cls, features or None, encoder.input_size)
+    except SettingError:
+        for key in given.keys() - own:
+            if nearest_name(key, own):
+                raise unknown_name(
+                    f"{kind.__name__} setting in encoder_config:", key, own
+                ) from None
+        raise
     encoder._feature_cls = feature_cls
     return encoder
 

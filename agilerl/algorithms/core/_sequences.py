@@ -1,4 +1,4 @@
-"""Truncated backpropagation through time: a rollout cut into sequences, and the passes over them."""
+"""Truncated backpropagation through time: a rollout cut into sequences, and passes over them."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
