@@ -52,14 +52,14 @@ class OnPolicyTrainer(Trainer):
         if self.collect_rollouts_fn is not None:
             return [self._train_by_hand(group.members[0], rounds[0], lengths[0], trained[0])]
         with (
-            self.pool.training(group.slots) as lanes,
+            self.training(group) as (lanes, memory),
             scheduled(cohort.members, self.max_steps) as reach,
             work.UPDATE,
         ):
             for number in range(max(rounds)):
                 reach(number * length * self.num_envs for length in lengths)
                 due = [length * (number < r) for r, length in zip(rounds, lengths, strict=True)]
-                for name, values in self._round(cohort, lanes, due).items():
+                for name, values in self._round(cohort, lanes, memory, due).items():
                     for log, value, length in zip(logs, values, due, strict=True):
                         log[name] += [value] if length and value is not None else []
                 group.refresh()
@@ -70,13 +70,15 @@ class OnPolicyTrainer(Trainer):
         return trained
 
     @FOR_UPDATES
-    def _round(self, cohort: Any, lanes: Any, lengths: list[int]) -> dict[str, list[float]]:
+    def _round(
+        self, cohort: Any, lanes: Any, memory: Any, lengths: list[int]
+    ) -> dict[str, list[float]]:
         lead = cohort.lead
         buffered = getattr(lead, "use_rollout_buffer", False)
         by_hand = lead._overrides("learn") or (buffered and lead._has_own_buffer())
         keep_next_obs = buffered if by_hand else lead._KEEPS_NEXT_OBS
         with FOR_ROLLOUTS:
-            rollout = collect(cohort, lanes, lengths, self.swap_channels, keep_next_obs)
+            rollout = collect(cohort, lanes, lengths, self.swap_channels, keep_next_obs, memory)
         if not by_hand:
             losses = lead._learn_from(cohort, rollout)
             return {k: v if isinstance(v, list) else v.tolist() for k, v in losses.items()}
