@@ -8,11 +8,21 @@ from torch import Tensor
 
 from agilerl.errors import unknown_name
 
-__all__ = ["ArrayOrTensor", "BPTTSequenceType", "NetConfigType", "ObservationType"]
+__all__ = [
+    "ArrayOrTensor",
+    "BPTTSequenceType",
+    "BatchDimension",
+    "NetConfigType",
+    "ObservationType",
+]
 
 ArrayOrTensor = np.ndarray | Tensor
 ObservationType = ArrayOrTensor | dict[str, Any] | tuple[Any, ...] | int | float
 NetConfigType = dict[str, Any]
+
+
+class BatchDimension:
+    """Stands for the number of sequences in the shape of a hidden state."""
 
 
 class BPTTSequenceType(StrEnum):

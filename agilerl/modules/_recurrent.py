@@ -8,6 +8,7 @@ dict of tensors with the sequences on axis 1, as AgileRL has it.
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,7 +52,7 @@ class Recurrent(EvolvableModule):
 
     @property
     def hidden_state_architecture(self) -> dict[str, tuple[int, Any, int]]:
-        """The shape of each part of the state, with None for the number of sequences."""
+        """The shape of each part of the state, with `BatchDimension` on axis 1."""
         raise NotImplementedError
 
     @property
@@ -65,9 +66,10 @@ class Recurrent(EvolvableModule):
     def forward(
         self, x: Any, hidden_state: Mapping[str, Any] | None = None
     ) -> tuple[Tensor, HiddenState]:
-        """The outputs [sequence * step, num_outputs], and the state after the last step.
+        """The outputs, and the state after the last step.
 
-        `x` is [sequence, step, input_size], or a batch that holds each sequence's steps in a row.
+        `x` is a batch that holds each sequence's steps in a row. Or it is [sequence, step,
+        input_size], and then with several steps the outputs have those two axes too.
         """
         if hidden_state is None:
             raise SettingError(
@@ -81,7 +83,9 @@ class Recurrent(EvolvableModule):
                 "rows, which is not a whole number of steps for each."
             )
         outputs, state = self._advance(features.unflatten(0, (len(state), -1)), state)
-        return self._output_block()(outputs.flatten(0, 1)), {**hidden_state, **self._unpack(state)}
+        by_step = self.feature_net is None and np.shape(x) == (*outputs.shape[:2], self.input_size)
+        outputs = outputs.squeeze(1) if by_step else outputs.flatten(0, 1)
+        return self._output_block()(outputs), {**hidden_state, **self._unpack(state)}
 
     def change_activation(self, activation: str, output: bool = False) -> None:
         """Swap the feature net's activations, and with `output` the output's too."""
@@ -99,7 +103,7 @@ class Recurrent(EvolvableModule):
         if self.feature_net is not None:
             return self.feature_net(x)
         x = as_input(x, self._output_block().layer)
-        if x.numel() % self.input_size:
+        if self.input_size not in (x.numel(), x.shape[1:].numel(), x.shape[2:].numel()):
             raise SettingError(
                 f"{type(self).__name__} takes {self.input_size} features, but its input has shape "
                 f"{tuple(x.shape)}."

@@ -16,6 +16,7 @@ from agilerl.modules._origins import Move, Origin, adopt, leading, rearrange, re
 from agilerl.modules._recurrent import Recurrent
 from agilerl.modules._shrink import _ridge
 from agilerl.modules.base import Device, MutationType, mutation, preserve_parameters
+from agilerl.typing import BatchDimension
 
 __all__ = ["EvolvableLSTM"]
 
@@ -65,7 +66,7 @@ class EvolvableLSTM(Recurrent):
 
     @property
     def hidden_state_architecture(self) -> dict[str, tuple[int, Any, int]]:
-        return dict.fromkeys("hc", (self.num_layers, None, self.hidden_state_size))
+        return dict.fromkeys("hc", (self.num_layers, BatchDimension, self.hidden_state_size))
 
     @mutation(MutationType.LAYER)
     def add_layer(self) -> dict[str, int] | None:
@@ -180,11 +181,12 @@ class EvolvableLSTM(Recurrent):
         before = state[:, :, 0].chunk(2 * lead.num_layers, -1)
         keep, hiddens, cells = (~starts).transpose(1, 2).unsqueeze(-1).to(state.dtype), [], []
         for number in range(lead.num_layers):
-            tensors = zip(*(module._layer(number) for module in modules), strict=True)
-            inward, across, *biases = map(stack, tensors)
+            # Stacked apart, the two biases would get views of one gradient, and clip it twice.
+            own = [(w, u, b + c) for w, u, b, c in (module._layer(number) for module in modules)]
+            inward, across, bias = map(stack, zip(*own, strict=True))
             if number and lead.dropout:
                 x = F.dropout(x, lead.dropout, lead.training and torch.is_grad_enabled())
-            gates = torch.baddbmm(torch.add(*biases)[:, None], x.flatten(1, 2), inward.mT)
+            gates = torch.baddbmm(bias[:, None], x.flatten(1, 2), inward.mT)
             hidden, cell = before[number], before[lead.num_layers + number]
             x, cell = lstm_layer(gates.unflatten(1, x.shape[1:3]), across, hidden, cell, keep)
             hiddens.append(x.detach())

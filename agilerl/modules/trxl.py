@@ -13,6 +13,7 @@ from agilerl.modules import _checks, _grow, _shrink
 from agilerl.modules._blocks import PROBES, Block, Reader, as_input
 from agilerl.modules._recurrent import Recurrent
 from agilerl.modules.base import Device, MutationType, mutation, preserve_parameters
+from agilerl.typing import BatchDimension
 
 __all__ = ["EvolvableTransformerXL"]
 
@@ -75,7 +76,7 @@ class EvolvableTransformerXL(Recurrent):
 
     @property
     def hidden_state_architecture(self) -> dict[str, tuple[int, Any, int]]:
-        return {"memory": (self.memory_length, None, self.num_layers * self.dim + 1)}
+        return {"memory": (self.memory_length, BatchDimension, self.num_layers * self.dim + 1)}
 
     @mutation(MutationType.NODE)
     def add_node(

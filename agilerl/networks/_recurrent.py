@@ -10,10 +10,11 @@ from agilerl.modules import _checks
 from agilerl.modules._checks import Config
 from agilerl.modules._recurrent import Recurrent
 from agilerl.modules.base import PLACEMENT, Device, EvolvableModule
+from agilerl.modules.configs import LstmNetConfig
 from agilerl.modules.lstm import EvolvableLSTM
 from agilerl.spaces._observations import encoded_size, is_image
 
-_LSTM = {"hidden_state_size": 128, "num_layers": 2}
+_LSTM = dict(LstmNetConfig(hidden_state_size=128, num_layers=2).items())
 _FEATURES = 128
 
 

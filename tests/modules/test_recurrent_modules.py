@@ -197,7 +197,7 @@ def test_an_encoder_goes_before_the_lstm_and_mutates_with_it(space):
         (lambda: lstm()(torch.zeros(5, 4), blank(lstm(), 2)), "takes 5 features"),
         (lambda: lstm(dropout=1), "dropout"),
         (lambda: EvolvableTransformerXL(5, 3, 10), "multiple of num_heads"),
-        (lambda: trxl(positional_encoding="learnt"), "Did you mean 'learned'"),
+        (lambda: trxl(positional_encoding="rotary"), "absolute, learned, none"),
         (lambda: ValueNetwork(VECTOR).initialize_hidden_state(), "recurrent=True"),
         (lambda: ValueNetwork(VECTOR, None, {"input_size": 9}, recurrent=True), "has 5 numbers"),
         (

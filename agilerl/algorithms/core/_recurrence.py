@@ -38,9 +38,10 @@ class Remembering(EvolvableAlgorithm):
         shapes = self._state_shapes(COUNT.check("num_envs", num_envs))
         return {key: torch.zeros(shape, device=self.torch_device) for key, shape in shapes.items()}
 
-    def get_hidden_state_architecture(self) -> dict[str, tuple[int, int, int]]:
+    def get_hidden_state_architecture(self) -> dict[str, torch.Size]:
         """The shape of each part of the hidden state, for the agent's `num_envs`."""
-        return self._state_shapes(getattr(self, "num_envs", 1))
+        shapes = self._state_shapes(getattr(self, "num_envs", 1))
+        return {key: torch.Size(shape) for key, shape in shapes.items()}
 
     def _switches(self) -> Hashable:
         spans = self.recurrent and tuple((type(e), e._span) for e in self._encoders().values())
