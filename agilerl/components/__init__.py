@@ -1,5 +1,9 @@
 """Buffers of experience."""
 
-from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.components.replay_buffer import (
+    MultiStepReplayBuffer,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 
-__all__ = ["ReplayBuffer"]
+__all__ = ["MultiStepReplayBuffer", "PrioritizedReplayBuffer", "ReplayBuffer"]

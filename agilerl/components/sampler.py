@@ -5,7 +5,11 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, default_convert
 
 from agilerl.components._tensordict import TensorDict
-from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.components.replay_buffer import (
+    MultiStepReplayBuffer,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 from agilerl.errors import SettingError
 
 __all__ = ["Sampler"]
@@ -28,8 +32,28 @@ class Sampler:
         self.memory = dataset.buffer if memory is None else memory
         self.dataset, self.dataloader = dataset, dataloader
 
-    def sample(self, batch_size: int, return_idx: bool = False) -> TensorDict:
-        batch = self.memory.sample(batch_size, return_idx)
+    def sample(self, *args: Any, **kwargs: Any) -> TensorDict:
+        """Whichever of the three methods below suits the buffer."""
+        if isinstance(self.memory, PrioritizedReplayBuffer):
+            return self.sample_per(*args, **kwargs)
+        if isinstance(self.memory, MultiStepReplayBuffer):
+            return self.sample_n_step(*args, **kwargs)
+        return self.sample_standard(*args, **kwargs)
+
+    def sample_standard(self, batch_size: int, return_idx: bool = False) -> TensorDict:
+        return self._loaded(self.memory.sample(batch_size, return_idx), batch_size)
+
+    def sample_per(self, batch_size: int, beta: float = 0.4) -> TensorDict:
+        if not isinstance(self.memory, PrioritizedReplayBuffer):
+            raise SettingError("sample_per needs a PrioritizedReplayBuffer.")
+        return self._loaded(self.memory.sample(batch_size, beta), batch_size)
+
+    def sample_n_step(self, idxs: Any) -> TensorDict:
+        if not isinstance(self.memory, MultiStepReplayBuffer):
+            raise SettingError("sample_n_step needs a MultiStepReplayBuffer.")
+        return self._loaded(self.memory.sample_from_indices(idxs), len(idxs))
+
+    def _loaded(self, batch: TensorDict, batch_size: int) -> TensorDict:
         if self.dataloader is None:
             return batch
         self.dataset.batch_size = batch_size

@@ -1,33 +1,53 @@
 """How off-policy algorithms train for a generation."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from torch import Tensor
 
 from agilerl import work
 from agilerl.algorithms.core._acting import Exploration, legal, observed
+from agilerl.algorithms.core._annealing import Annealing, linear
 from agilerl.algorithms.core._grouping import Group, form_groups
-from agilerl.algorithms.core._settings import FRACTION, NON_NEGATIVE
+from agilerl.algorithms.core._normalising import acted_on, perceived
+from agilerl.algorithms.core._settings import FRACTION, NON_NEGATIVE, check_switch
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._stackable import is_library_method
-from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.components.replay_buffer import (
+    MultiStepReplayBuffer,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 from agilerl.errors import SettingError
 from agilerl.ranks._streams import separated
 from agilerl.ranks._world import World
-from agilerl.rollouts._replay import remember, replay
+from agilerl.rollouts._recording import Recorder
+from agilerl.rollouts._replay import Replayer, check_can_use
 from agilerl.training._memory import FOR_REPLAY, FOR_UPDATES
-from agilerl.training._saved_replay import SavedReplay
+from agilerl.training._saved_replay import SavedBuffers
 from agilerl.training._schedules import scheduled
 from agilerl.training._trainer import Progress, Trained, Trainer
 
+#: For a member that has no `n_step` or `beta` of its own.
+_N_STEP, _BETA = 3, 0.4
+
 
 class OffPolicyTrainer(Trainer):
-    """Every member steps, fills the one replay buffer, and makes the updates that it then owes."""
+    """Every member steps, adds to replay, and makes the updates that it then owes.
+
+    Args:
+        memory: A PrioritizedReplayBuffer makes replay prioritised.
+        learning_delay: Nobody learns from a buffer until more rows than this have been added.
+        exploration_fraction: Epsilon falls linearly in this part of the run, not by `eps_decay`.
+        random_steps: Each member acts at random until it has taken this many steps.
+        private_replay: Each position in the population gets a copy of `memory` to itself.
+        n_step: Returns span each member's `n_step` steps.
+        n_step_memory: Does the same, and then shows the n-step form of `memory`'s rows.
+    """
 
     family = "off-policy"
 
@@ -40,30 +60,57 @@ class OffPolicyTrainer(Trainer):
         eps_start: float = 1.0,
         eps_end: float = 0.1,
         eps_decay: float = 0.995,
+        exploration_fraction: float | None = None,
+        random_steps: int = 0,
+        private_replay: bool = False,
+        n_step: bool = False,
+        n_step_memory: MultiStepReplayBuffer | None = None,
         **options: Any,
     ) -> None:
         super().__init__(env, **options)
-        if not isinstance(memory, ReplayBuffer):
-            raise SettingError(f"memory must be a ReplayBuffer, not {memory!r}.")
-        self.memory = memory
+        _check_buffers(memory, n_step_memory)
+        self.memory, self.n_step_memory = memory, n_step_memory
         self.learning_delay = NON_NEGATIVE.check("learning_delay", learning_delay)
-        self.epsilon: float = FRACTION.check("eps_start", eps_start)
+        self.eps_start: float = FRACTION.check("eps_start", eps_start)
         self.eps_end: float = FRACTION.check("eps_end", eps_end)
         self.eps_decay: float = FRACTION.check("eps_decay", eps_decay)
+        self.epsilon = self.eps_start
+        if exploration_fraction is not None:
+            exploration_fraction = FRACTION.check("exploration_fraction", exploration_fraction)
+        self.exploration_fraction = exploration_fraction
+        self.random_steps = NON_NEGATIVE.check("random_steps", random_steps)
+        self.private_replay = check_switch("private_replay", private_replay)
+        self._n_step = _N_STEP if check_switch("n_step", n_step) else None
+        if n_step_memory is not None:
+            self._n_step = n_step_memory.n_step
 
     def check(self, population: Sequence[Any]) -> None:
         super().check(population)
-        if (batch_size := max(agent.batch_size for agent in population)) > self.memory.max_size:
-            raise SettingError(
-                f"batch_size is {batch_size}, but the replay buffer holds only "
-                f"{self.memory.max_size} rows, so no batch could ever be drawn."
-            )
+        for agent in population:
+            check_can_use(agent, self.memory, self._n_step is not None)
+            if agent.batch_size > self.memory.max_size:
+                raise SettingError(
+                    f"batch_size is {agent.batch_size}, but the replay buffer holds only "
+                    f"{self.memory.max_size} rows, so no batch could ever be drawn."
+                )
 
     def open(self, members: int, world: World) -> None:
         super().open(members, world)
-        self._saved = SavedReplay(self.memory, world)
-        if self.memory._rng is not None:
-            self.memory._rng = separated(self.memory._rng, world.rank)
+        memory = self.memory
+        if memory._rng is not None:
+            memory._rng = separated(memory._rng, world.rank)
+        with FOR_REPLAY:
+            copies = [
+                copy.deepcopy(memory) for _ in range(1, members if self.private_replay else 0)
+            ]
+        for each in copies:
+            each._rng, each._buffers = None, 1
+        self._buffers, memory._buffers = [memory, *copies], 1 + len(copies)
+        self._saved = SavedBuffers(self._buffers, self.private_replay, world)
+
+    def memories(self, group: Group) -> list[ReplayBuffer]:
+        """Each member's buffer."""
+        return [self._buffers[slot if self.private_replay else 0] for slot in group.slots]
 
     def groups(self, population: Sequence[RLAlgorithm]) -> list[Group]:
         if is_library_method(self.memory, "sample"):
@@ -75,23 +122,28 @@ class OffPolicyTrainer(Trainer):
         # A rank that has had no member yet is behind.
         self._first_epsilon = self.epsilon = self.world.from_main(lambda: self.epsilon)
         self._actions: np.ndarray = np.zeros(0)
+        for memory in self._buffers:
+            if isinstance(memory, PrioritizedReplayBuffer):
+                memory._lower_max_priority()
 
     def action_shares(self) -> list[float] | None:
         counts = [own for own in self.world.all_gather(self._actions) if own.any()]
         return (np.sum(counts, axis=0) / np.sum(counts)).tolist() if counts else None
 
     def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
-        cohort, length = group.cohort, max(1, steps // self.num_envs)
-        space, live = cohort.lead.action_space, np.ones((len(cohort), self.num_envs), bool)
-        losses, updates, ended = dict[str, Tensor](), np.zeros(len(cohort), int), ~live
-        self.epsilon = self._first_epsilon
-        owed, ready = [0] * len(cohort), 0
-        enough = min(max(member.batch_size for member in cohort.members), self.memory.max_size)
+        cohort, memories, num_envs = group.cohort, self.memories(group), self.num_envs
+        lead, length = cohort.lead, max(1, steps // num_envs)
+        recorder = Recorder(cohort, memories, self.swap_channels, self._n_step is not None)
+        replayer = Replayer(cohort, memories, self._n_step)
+        pace, betas = _Pace(self, group), self._betas(group)
+        live, everyone = np.ones((len(cohort), num_envs), bool), [num_envs] * len(cohort)
+        ended, before, self.epsilon = ~live, lead.steps[-1], self._first_epsilon
+        owed: list[int] | None = None
 
-        def learn() -> None:
-            with work.UPDATE, FOR_UPDATES:
-                for name, loss in replay(self.memory, cohort, owed).items():
-                    losses[name] = losses.get(name, 0) + loss
+        def learn(taken: int) -> None:
+            if owed:
+                with work.UPDATE, FOR_UPDATES:
+                    replayer.update(owed, [beta(taken) for beta in betas])
             group.refresh()
 
         with (
@@ -100,56 +152,89 @@ class OffPolicyTrainer(Trainer):
             work.ACTING,
         ):
             for t in range(length):
-                reach(repeat(t * self.num_envs))
-                obs = observed(cohort, seen := lanes.obs, self.swap_channels)
-                cohort.use_rows([self.num_envs] * len(cohort))
-                exploration = Exploration(self.epsilon, False, ended)
-                kept, action = cohort.lead._explore(cohort, obs, legal(cohort, lanes), exploration)
+                reach(repeat(taken := t * num_envs))
+                if self.exploration_fraction is not None:
+                    span = self.exploration_fraction * self.max_steps
+                    self.epsilon = linear(self.eps_start, self.eps_end, span)(before + taken)
+                seen, mask, at_random = lanes.obs, lanes.mask, before + taken < self.random_steps
+                obs = observed(cohort, seen, self.swap_channels)
+                cohort.use_rows(everyone)
+                exploration = Exploration(self.epsilon, at_random, ended, lanes.on_device)
+                kept, action = lead._explore(
+                    cohort, perceived(cohort, obs), legal(cohort, lanes), exploration
+                )
                 lanes.start_step(action, live)
-                learn()  # what the last step earned, while the environments take this one
+                learn(taken)  # what the last step earned, while the environments take this one
                 step = lanes.finish_step()
-                ended = step.terminated | step.truncated
+                acted_on(cohort, obs, step.valid)
+                ended, due = step.terminated | step.truncated, pace.due(t)
                 with FOR_REPLAY:
-                    remember(self.memory, seen, kept, step, self.swap_channels)
-                self._count(space, action[step.valid])
+                    recorder.note(seen, mask, kept, step)
+                    if due or t == length - 1:
+                        recorder.flush()
+                owed = pace.affordable(due) if due else None
                 self.epsilon = max(self.eps_end, self.epsilon * self.eps_decay)
-                ready = ready if ready >= enough else self._rows_ready(cohort.lead)
-                owed = [self._owed(member, t, ready) for member in cohort.members]
-                updates += owed
                 progress((t + 1) / length)
-            learn()
+            learn(length * num_envs)
+        for member, beta in zip(cohort.members, betas, strict=False):
+            if hasattr(member, "beta"):
+                member.beta = beta(length * num_envs)
+        self._show_n_step_rows()
+        self._actions = recorder.action_counts + (self._actions if len(self._actions) else 0)
         work.counters["env_steps"] += length * live.size
-        sums = {name: loss.tolist() for name, loss in losses.items()}
-        means = [
-            {name: each[m] / count for name, each in sums.items() if count}
-            for m, count in enumerate(updates.tolist())
-        ]
+        results = zip(lanes.scores, replayer.mean_losses(), strict=True)
+        return [Trained(length * num_envs, *own) for own in results]
+
+    def collect(
+        self, group: Group, length: int, act: Callable[[Any, Tensor | None, int], Any]
+    ) -> None:
+        """Store `length` vector steps of `act(obs, mask, t)`, and learn nothing. `obs` is raw."""
+        cohort, live = group.cohort, np.ones((len(group.slots), self.num_envs), bool)
+        memories, linked = self.memories(group), self._n_step is not None
+        recorder = Recorder(cohort, memories, self.swap_channels, linked)
+        with self.pool.training(group.slots) as lanes, work.ACTING:
+            for t in range(length):
+                self.world.check()
+                seen, mask = lanes.obs, lanes.mask
+                obs = observed(cohort, seen, self.swap_channels)
+                cohort.use_rows([self.num_envs] * len(cohort))
+                step = lanes.step(action := act(obs, legal(cohort, lanes), t), live)
+                acted_on(cohort, obs, step.valid)
+                with FOR_REPLAY:
+                    recorder.note(seen, mask, action, step)
+            with FOR_REPLAY:
+                recorder.flush()
+        work.counters["env_steps"] += length * live.size
+
+    def update(self, group: Group, owed: Sequence[int]) -> None:
+        """Make `owed[m]` updates for each member, outside the steps of a generation."""
+        if any(owed):
+            replayer = Replayer(group.cohort, self.memories(group), self._n_step)
+            with work.UPDATE, FOR_UPDATES:
+                replayer.update(owed, [beta(0) for beta in self._betas(group)])
+            group.refresh()
+
+    def _betas(self, group: Group) -> list[Annealing]:
+        """For prioritised replay, each member's beta by the steps taken in this generation.
+
+        It rises in a straight line to 1 at the run's end, from wherever it is now.
+        """
+        if not isinstance(self.memory, PrioritizedReplayBuffer):
+            return []
+        usual = linear(_BETA, 1, self.max_steps)
         return [
-            Trained(length * self.num_envs, *own) for own in zip(lanes.scores, means, strict=True)
+            linear(getattr(member, "beta", usual(done)), 1.0, self.max_steps - done)
+            for member in group.cohort.members
+            for done in member.steps[-1:]
         ]
 
-    def _rows_ready(self, agent: RLAlgorithm) -> int:
-        """The rows that can be learned from. Replicas wait for the rank that has fewest."""
-        rows = len(self.memory) if self.memory.counter > self.learning_delay else 0
-        return rows if agent._replicas is None else min(self.world.numbers(rows))
-
-    def _owed(self, agent: RLAlgorithm, t: int, ready: int) -> int:
-        """How many updates follow vector step `t`: about one for each `learn_step` steps."""
-        if ready < min(agent.batch_size, self.memory.max_size):
-            return 0
-        if agent.learn_step > self.num_envs:
-            return int(t % (agent.learn_step // self.num_envs) == 0)
-        return self.num_envs // agent.learn_step
-
-    def _count(self, space: spaces.Space, actions: np.ndarray) -> None:
-        if isinstance(space, spaces.Discrete):
-            counts = np.bincount(actions - space.start, minlength=int(space.n))
-            self._actions = counts + (self._actions if len(self._actions) else 0)
+    def _show_n_step_rows(self) -> None:
+        if self.n_step_memory is not None:
+            self.n_step_memory._show(self.memory)
 
     @FOR_REPLAY
     def state(self, replay_dir: Path | None) -> dict[str, Any]:
-        own = {"epsilon": self.epsilon, "replay": self._saved.write(replay_dir)}
-        return super().state(replay_dir) | own
+        return super().state(replay_dir) | {"epsilon": self.epsilon} | self._saved.write(replay_dir)
 
     def saved(self, replay_dir: Path) -> None:
         self._saved.prune(replay_dir)
@@ -157,5 +242,68 @@ class OffPolicyTrainer(Trainer):
     def restore(self, states: list[dict[str, Any]], replay_dir: Path | None) -> bool:
         self.epsilon = states[0]["epsilon"]
         with FOR_REPLAY:
-            self._saved.read([state["replay"] for state in states], replay_dir)
+            self._saved.read(states, replay_dir)
+        self._show_n_step_rows()
         return super().restore(states, replay_dir)
+
+
+class _Pace:
+    """When a group's members update: about once for each `learn_step` of their steps."""
+
+    def __init__(self, trainer: OffPolicyTrainer, group: Group) -> None:
+        num_envs, members = trainer.num_envs, group.cohort.members
+        self._trainer, self._members, self._memories = trainer, members, trainer.memories(group)
+        # Counted from a member's first step, so that a generation's length does not matter.
+        self._beats = [
+            (m.steps[-1] // num_envs, m.learn_step // num_envs or 1, num_envs // m.learn_step or 1)
+            for m in members
+        ]
+        self._all_ready = False
+
+    def due(self, t: int) -> list[int] | None:
+        """How many updates follow this generation's vector step `t`, if any do."""
+        due = [0 if (first + t) % period else count for first, period, count in self._beats]
+        return due if any(due) else None
+
+    def affordable(self, due: list[int]) -> list[int] | None:
+        """Those for which there are enough rows."""
+        if self._all_ready:
+            return due
+        rows = {id(memory): memory for memory in self._memories}
+        counts = {key: self._rows_ready(memory) for key, memory in rows.items()}
+        ready = [
+            counts[id(memory)] >= min(member.batch_size, memory.max_size)
+            for member, memory in zip(self._members, self._memories, strict=True)
+        ]
+        self._all_ready = all(ready)
+        owed = [count * is_ready for count, is_ready in zip(due, ready, strict=True)]
+        return owed if any(owed) else None
+
+    def _rows_ready(self, memory: ReplayBuffer) -> int:
+        """The rows that can be learned from. Replicas wait for the rank that has fewest."""
+        rows = len(memory) if memory.counter > self._trainer.learning_delay else 0
+        return (
+            rows if self._members[0]._replicas is None else min(self._trainer.world.numbers(rows))
+        )
+
+
+def _check_buffers(memory: Any, n_step_memory: Any) -> None:
+    if isinstance(memory, MultiStepReplayBuffer):
+        raise SettingError("Pass a MultiStepReplayBuffer as n_step_memory, beside another buffer.")
+    if not isinstance(memory, ReplayBuffer):
+        raise SettingError(f"memory must be a ReplayBuffer, not {memory!r}.")
+    if n_step_memory is None:
+        return
+    if not isinstance(n_step_memory, MultiStepReplayBuffer):
+        raise SettingError(f"n_step_memory must be a MultiStepReplayBuffer, not {n_step_memory!r}.")
+    if n_step_memory.max_size != memory.max_size:
+        raise SettingError(
+            f"n_step_memory holds {n_step_memory.max_size:,} rows and memory {memory.max_size:,}. "
+            "Give them the same max_size, so that their indices match."
+        )
+    for method in "add", "sample_from_indices":
+        if not is_library_method(n_step_memory, method):
+            raise SettingError(
+                f"The built-in loop computes n-step returns from `memory`, and would never call "
+                f"n_step_memory's own {method}(). Use that buffer in a loop of your own."
+            )

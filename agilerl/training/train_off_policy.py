@@ -1,9 +1,14 @@
 """AgileRL's off-policy training function."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.components.replay_buffer import (
+    MultiStepReplayBuffer,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 from agilerl.errors import SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
@@ -36,7 +41,7 @@ def train_off_policy(
     target: float | None = None,
     n_step: bool = False,
     per: bool = False,
-    n_step_memory: Any = None,
+    n_step_memory: MultiStepReplayBuffer | None = None,
     tournament: TournamentSelection | None = None,
     mutation: Mutations | None = None,
     checkpoint: int | None = None,
@@ -54,6 +59,11 @@ def train_off_policy(
     run_dir: StrPath | None = None,
     resume: bool = False,
     env_workers: int | None = None,
+    init_hp: dict[str, Any] | None = None,
+    mut_p: dict[str, Any] | None = None,
+    selection_strategy: TournamentSelection | None = None,
+    tensorboard: bool = False,
+    tensorboard_log_dir: StrPath | None = None,
 ) -> tuple[list[Any], list[list[Any]]]:
     """Evolve off-policy agents that share `memory`, until one has taken `max_steps` steps.
 
@@ -61,10 +71,13 @@ def train_off_policy(
     each generation and can stop the run. With `run_dir` the run is saved there after each
     generation, and with `resume=True` as well it goes on from the run that it finds there.
     `env_workers` processes step the environments: 0 keeps them in this one, and None measures.
+
+    A PrioritizedReplayBuffer makes replay prioritised. With `n_step` or an `n_step_memory`, returns
+    span several steps, by each member's own `n_step` and `gamma`.
     """
     run = ClassicRun.from_arguments(locals())
-    if n_step or per or n_step_memory is not None:
-        raise SettingError("n-step and prioritised replay are not supported yet.")
+    if per and not isinstance(memory, PrioritizedReplayBuffer):
+        raise SettingError("per=True needs a PrioritizedReplayBuffer as `memory`.")
     trainer = OffPolicyTrainer(
         with_workers(env, env_workers, watched=callback is not None),
         memory,
@@ -72,8 +85,20 @@ def train_off_policy(
         eps_start=eps_start,
         eps_end=eps_end,
         eps_decay=eps_decay,
+        n_step=n_step,
+        n_step_memory=n_step_memory,
         eval_steps=eval_steps,
         eval_loop=eval_loop,
         swap_channels=swap_channels,
     )
+    if n_step_memory is not None:
+        _warn_of_disagreement(pop, n_step_memory)
     return run.train(pop, trainer)
+
+
+def _warn_of_disagreement(pop: Sequence[Any], n_step_memory: MultiStepReplayBuffer) -> None:
+    for name in "n_step", "gamma":
+        value = getattr(n_step_memory, name)
+        if pop and all(getattr(agent, name, value) != value for agent in pop):
+            message = f"n_step_memory's {name} is {value}, but each agent learns with its own."
+            warnings.warn(message, stacklevel=3)
