@@ -140,6 +140,10 @@ class QDagger(QLearning):
     def _steps_per_update(self) -> int:
         return 1 if self._offline else self.learn_step
 
+    def _chosen_scaling(self) -> None:
+        if self._wrapper_scaling is not None:
+            raise SettingError("QDagger cannot be in RSNorm: its teacher needs raw observations.")
+
     def _switches(self) -> Hashable:
         return super()._switches(), self._teacher.fingerprint
 

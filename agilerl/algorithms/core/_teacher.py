@@ -12,6 +12,7 @@ from torch import Tensor
 from agilerl.algorithms.core import _checkpoint as checkpoint
 from agilerl.algorithms.core._acting import acting
 from agilerl.algorithms.core._q_learning import QLearning
+from agilerl.algorithms.core._wrapping import unwrapped
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
@@ -32,7 +33,7 @@ class Teacher:
             return  # `load_state_dict` follows
         if isinstance(source, (str, os.PathLike)):
             source = RLAlgorithm.load(source)
-        _check(source, student)
+        _check(source := unwrapped(source), student)
         self.load_state_dict(checkpoint.describe_agent(source))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -52,9 +53,8 @@ class Teacher:
         optimizers = {name: own | {"state": {}} for name, own in saved["optimizers"].items()}
         tensors = {name: tensor.to("cpu", copy=True) for name, tensor in saved["tensors"].items()}
         self._saved = copy.deepcopy(saved | {"optimizers": optimizers, "tensors": tensors})
-        self.agent = checkpoint.load_agent(
-            self._saved, "the teacher", RLAlgorithm, RLAlgorithm, device=str(self._device)
-        )
+        kinds, device = (RLAlgorithm, RLAlgorithm), str(self._device)
+        self.agent = unwrapped(checkpoint.load_agent(self._saved, "teacher", *kinds, device=device))
         self.agent.set_training_mode(False)
         weights = torch.cat([tensor.flatten().float() for tensor in tensors.values()])
         self.fingerprint = zlib.crc32(weights.numpy().tobytes())
