@@ -3,6 +3,7 @@
 All of its state is on the agents and in the replay buffer, so a run resumes without it.
 """
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -73,17 +74,17 @@ def _score(trainer: "OffPolicyTrainer", group: Group, episodes: int) -> list[flo
 
 
 def _demonstrate(trainer: "OffPolicyTrainer", group: Group, steps: int) -> None:
-    """The teacher steps on every member's lanes, until each buffer has been given `steps` rows."""
+    """The teacher takes `steps` for each buffer, less the rows that it has, on all the lanes."""
     memories = trainer.memories(group)
-    rows_a_step = trainer.num_envs * len(memories) // len(set(map(id, memories)))
+    given = min(memory.counter for memory in memories)
+    at_once = trainer.num_envs * len(memories) // len(set(map(id, memories)))
     epsilon = linear(trainer.eps_start, trainer.eps_end, steps)
-    while (given := min(memory.counter for memory in memories)) < steps:
 
-        def act(obs: Any, mask: Tensor | None, t: int, given: int = given) -> np.ndarray:
-            trainer.world.check()
-            return _actions(group.cohort.lead, obs, mask, epsilon(given + t * rows_a_step))
+    def act(obs: Any, mask: Tensor | None, t: int) -> np.ndarray:
+        return _actions(group.cohort.lead, obs, mask, epsilon(given + t * at_once))
 
-        trainer.collect(group, -(-(steps - given) // rows_a_step), act)
+    if given < steps:
+        trainer.collect(group, math.ceil((steps - given) / at_once), act)
 
 
 def _learn_offline(trainer: "OffPolicyTrainer", group: Group, students: list[QDagger]) -> None:

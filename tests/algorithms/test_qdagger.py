@@ -140,7 +140,7 @@ def test_the_phases_before_online_training_happen_once():
     pop, memory = students(teacher_steps=100, offline_steps=70, learn_step=4), ReplayBuffer(5000)
     for generations in 1, 2:
         pop, _ = train(pop, memory, max_steps=4 * generations, evo_steps=4)
-        assert 100 <= memory.counter < 100 + 3 * 4 * (1 + generations)
+        assert 60 < memory.counter <= 108 + 3 * 4 * generations  # less the reset steps
         for agent in pop:
             assert {int(s["step"]) for s in agent.optimizer.state.values()} == {70 + generations}
 
