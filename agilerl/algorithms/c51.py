@@ -112,6 +112,11 @@ class C51(QLearning):
         """The atoms' returns."""
         return self._support(self.torch_device)
 
+    @property
+    def delta_z(self) -> float:
+        """The distance between neighbouring atoms."""
+        return (self.v_max - self.v_min) / (self.n_atoms - 1)
+
     def _support(self, device: torch.device | str) -> Tensor:
         if self.v_min >= self.v_max:
             raise SettingError(f"v_min is {self.v_min}, which is not below v_max, {self.v_max}.")

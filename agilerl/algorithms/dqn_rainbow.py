@@ -192,3 +192,9 @@ class RainbowDQN(C51):
         indexed = (per or later is not None) and hasattr(experiences, "get")
         idxs = experiences.get("idxs", None) if indexed else None
         return float(loss), idxs, errors[0][0].numpy(force=True) if per else None
+
+    def test(
+        self, env: Any, swap_channels: bool = False, max_steps: int | None = None, loop: int = 3
+    ) -> np.float64:
+        """The mean return of `loop` episodes in each environment, with no noise."""
+        return self._test(env, swap_channels, max_steps, loop)

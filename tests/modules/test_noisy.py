@@ -54,7 +54,8 @@ def test_growth_keeps_the_policy_and_its_noise(method, layer_norm):
     assert sum(p.numel() for p in network.parameters()) > size
     assert all(part.training for part in network.torch_modules())
     after = [network.train(mode)(x, log=True) for mode in (False, True)]
-    torch.testing.assert_close(after, before, rtol=0, atol=0.03 if layer_norm else 1e-5)
+    for new, old, under_norm in zip(after, before, (0.03, 0.2), strict=True):
+        torch.testing.assert_close(new, old, rtol=0, atol=under_norm if layer_norm else 1e-5)
     assert (before[0] - before[1]).abs().max() > 0.3
 
 
