@@ -152,18 +152,14 @@ class EvolvableMLP(Stack):
     @contextmanager
     def _mutation(self) -> Iterator[None]:
         """A mutation judges noisy layers by their means, and not by one draw of noise."""
-
-        def set_mode(training: bool) -> None:
-            for part in self.model:
-                if isinstance(part, NoisyLinear):
-                    part.train(training)
-
         with super()._mutation():
-            set_mode(False)
+            if self.noisy:
+                self.model.eval()
             try:
                 yield
             finally:
-                set_mode(self.training)
+                if self.noisy:
+                    self.model.train(self.training)
 
     def _linear(self, inputs: int, outputs: int) -> nn.Linear:
         if self.noisy:

@@ -104,8 +104,8 @@ def test_c51_learns_a_distribution_and_not_only_its_mean():
     agent = C51(VECTOR, TWO, n_atoms=3, v_min=-2, v_max=2, lr=1e-2, net_config=net())
     rows = {key: np.repeat(np.array(value)[1:], 4, 0) for key, value in batch().items()}
     for _ in range(150):
-        agent.learn(rows | {"reward": [[-2.0], [2.0], [2.0], [2.0]]})
-    learned = agent.actor(np.zeros(5), q=False)[0, 1]
+        agent.learn(rows | {"obs": np.ones((4, 5)), "reward": [[-2.0], [2.0], [2.0], [2.0]]})
+    learned = agent.actor(np.ones(5), q=False)[0, 1]
     assert learned.tolist() == pytest.approx([0.25, 0, 0.75], abs=0.02)
 
 

@@ -21,6 +21,7 @@ EXPECTED = {
     "networks": {"QNetwork parameters": "9412", "StochasticActor parameters": "9284"},
     "observation_spaces": {"DQN image replay": "Tensor[4, 3, 8, 10] uint8"},
     "rainbow": {"masked actions": "[1, 1, 1, 1]"},
+    "recurrent_ppo": {"steps": "[64, 128, 128]", "parameters": "7106"},
     "subclass": {"stored actions": "[0.0]", "PPO.learn calls": "8"},
     "with_accelerator": {"PPO steps": "[64, 128, 128]", "DQN steps": "[64, 128, 128]"},
 }
