@@ -92,7 +92,7 @@ def test_the_teacher_is_a_copy_that_is_saved_with_the_student(tmp_path):
     teacher, obs = RSNorm(PPO(VECTOR, CHOICE)), torch.rand(6, 5)
     teacher.get_action(3 * torch.randn(50, 5).numpy())
     teacher.save_checkpoint(path := tmp_path / "teacher.pt")
-    expected = teacher.actor.head_net(teacher.actor.encoder(teacher.preprocess_observation(obs)))
+    expected = teacher.actor.head_net(teacher.actor.encoder(teacher.normalize_observation(obs)))
     agent, direct = (QDagger(VECTOR, CHOICE, teacher=each) for each in (path, teacher))
     giving(teacher, [0, 0, 0])
     path.unlink()

@@ -76,6 +76,11 @@ def _check(teacher: Any, student: RLAlgorithm) -> None:
         raise SettingError(f"A teacher needs Discrete actions, not {teacher.action_space}.")
     if getattr(teacher, "recurrent", False):
         raise SettingError("A recurrent agent cannot teach: replayed rows have no history.")
+    if "get_action" in vars(teacher):
+        raise SettingError(
+            "A teacher's actor is read directly, which would skip the wrapper or patch over its "
+            "get_action(). Only RSNorm can be around a teacher."
+        )
     for name in "observation_space", "action_space":
         theirs, own = getattr(teacher, name), getattr(student, name)
         if not same_layout(theirs, own):
