@@ -7,6 +7,7 @@ from typing import Any
 from agilerl.cli._parser import Parser, as_flag, number
 from agilerl.cli._shared import add_shared_flags, device, print_result
 from agilerl.errors import SettingError
+from agilerl.training._cleanrl import flags_of
 from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import preset_for, request
 from agilerl.training._settings import is_setting, setting_names
@@ -16,6 +17,9 @@ from agilerl.training.presets import PRESETS, Preset
 # flag: manifest key, placeholder, help
 _TEXTS = {
     "--env-id": ("environment.name", "ID", "a Gymnasium id, or module:callable"),
+    "--preset": ("training.preset", "NAME", "CleanRL's settings: classic, mujoco, atari, ..."),
+    "--env-backend": ("environment.backend", "NAME", "gymnasium or envpool"),
+    "--exp-name": ("training.exp_name", "NAME", "goes into the run folder's name"),
     "--checkpoint": ("training.checkpoint", "PATH", "an agent, or a run, to start from"),
     "--backend": ("training.backend", "NAME", "auto, fused, eager, graphs or modules"),
     "--precision": ("training.precision", "NAME", "float32, tf32 or bf16"),
@@ -33,11 +37,14 @@ _NUMBERS = {
     "--target": ("training.target_score", "X", "a fitness at which to stop early"),
 }
 _SWITCHES = {
+    "--independent": ("training.independent", "train the members as separate runs"),
+    "--torch-deterministic": ("training.torch_deterministic", "make cuDNN repeat its results"),
     "--track": ("tracking.wandb", "mirror the run to Weights & Biases"),
     "--save-model": ("training.save_model", "save each final member, as well as best.pt"),
 }
 _EPILOG = """\
-Each of the algorithm's settings is a flag too. The main ones, with their defaults:
+Each of the algorithm's settings is a flag too, and so is each flag of its CleanRL script.
+The main settings, with their defaults:
 {settings}
 
 Any manifest key is a flag under its dotted name, such as --training.eval-loop 3.
@@ -45,6 +52,7 @@ Any manifest key is a flag under its dotted name, such as --training.eval-loop 3
 examples:
   agilerl train ppo --env-id CartPole-v1 --population 8 --total-timesteps 100000 --seed 0
   agilerl train dqn --env-id my_envs:make_maze --env-kwargs '{{size: 9}}' --gamma 0.95
+  agilerl train td3 --preset mujoco --env-id Hopper-v5 --learning-starts 10000
   agilerl train configs/lunar_lander.yaml --run-dir runs/lander"""
 
 
@@ -114,8 +122,8 @@ def _usual_settings(preset: Preset) -> str:
     return textwrap.fill(
         " ".join(flags),
         width=88,
-        initial_indent=f"  {preset.name:<6}",
-        subsequent_indent=" " * 8,
+        initial_indent=f"  {preset.name:<9}",
+        subsequent_indent=" " * 11,
         break_on_hyphens=False,
     )
 
@@ -123,5 +131,5 @@ def _usual_settings(preset: Preset) -> str:
 def _check_flags(preset: Preset, names: list[str], parser: Parser) -> None:
     """A flag that is no setting may be a misspelling of a setting or of the command's own flags."""
     for name in names:
-        if not is_setting(preset, name):
-            raise parser.unknown_flag(name, setting_names(preset))
+        if not (name in flags_of(preset) or is_setting(preset, name)):
+            raise parser.unknown_flag(name, [*setting_names(preset), *flags_of(preset)])

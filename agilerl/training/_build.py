@@ -1,7 +1,6 @@
 """Turn a manifest into the objects that the generation loop takes."""
 
 import dataclasses
-import inspect
 import random
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from agilerl.algorithms.core import EvolvableAlgorithm
 from agilerl.algorithms.core._checkpoint import load_agent, read_checkpoint
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
-from agilerl.components.replay_buffer import ReplayBuffer
+from agilerl.components.replay_buffer import PrioritizedReplayBuffer, ReplayBuffer
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
@@ -24,13 +23,19 @@ from agilerl.training._memory import FOR_MEMBERS
 from agilerl.training._off_policy import OffPolicyTrainer
 from agilerl.training._on_policy import OnPolicyTrainer
 from agilerl.training._resolve import OFF_POLICY_KEYS
-from agilerl.training._settings import algorithm_class, check_names, typed
+from agilerl.training._settings import (
+    algorithm_class,
+    arguments_of,
+    check_names,
+    setting_names,
+    typed,
+)
 from agilerl.training.presets import find_preset
 from agilerl.vector._recipe import Recipe
 
 Note = Callable[[str], None]
 
-_BUILT_INTO_NETWORKS = ("share_encoders", "action_std_init")
+_BUILT_INTO_NETWORKS = ("share_encoders", "action_std_init", "adam_eps", "recurrent")
 
 
 def choose_device(name: str, note: Note) -> str:
@@ -59,6 +64,10 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def make_cudnn_repeat() -> None:
+    torch.backends.cudnn.deterministic = True
+
+
 @FOR_MEMBERS
 def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: bool) -> list[Any]:
     """The first generation. When `resuming`, the loop replaces it with the saved one."""
@@ -66,8 +75,8 @@ def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: b
     cls, training = algorithm_class(preset), manifest.training
     settings = typed(preset, manifest.algorithm.settings)
     settings |= {"backend": training.backend, "precision": training.precision}
-    if "num_envs" in inspect.signature(cls).parameters:
-        settings["num_envs"] = recipe.num_envs
+    sizes = arguments_of(cls).keys() & {"num_envs", "vect_noise_dim"}
+    settings |= dict.fromkeys(sizes, recipe.num_envs)
     if training.checkpoint is not None and not resuming:
         return _from_checkpoint(cls, training.checkpoint, training.pop_size, settings, device)
     _refuse_layer_settings(manifest.network)
@@ -82,7 +91,7 @@ def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: b
 
 def set_ranges(manifest: Manifest, population: list[Any], note: Note) -> Manifest:
     """Give the members their mutation ranges, each widened to hold the value it starts from."""
-    if manifest.mutation is None or len(population) == 1:
+    if manifest.mutation is None or not _evolves(manifest):
         return manifest
     check_names(find_preset(manifest.algorithm.name), manifest.mutation.rl_hp_selection)
     ranges = {
@@ -108,15 +117,25 @@ def make_trainer(manifest: Manifest, recipe: Recipe, device: str) -> Any:
         return OnPolicyTrainer(recipe, **settings)
     if manifest.replay_buffer is None:
         raise SettingError(f"{manifest.algorithm.name} needs replay_buffer.max_size.")
-    memory = ReplayBuffer(manifest.replay_buffer.max_size, device=device)
-    return OffPolicyTrainer(recipe, memory, **settings)
+    size, alpha = manifest.replay_buffer.max_size, manifest.replay_buffer.alpha
+    if alpha is None:
+        memory = ReplayBuffer(size, device=device)
+    else:
+        memory = PrioritizedReplayBuffer(size, alpha, device=device)
+    return OffPolicyTrainer(
+        recipe,
+        memory,
+        private_replay=manifest.training.independent,
+        n_step="n_step" in setting_names(find_preset(manifest.algorithm.name)),
+        **settings,
+    )
 
 
 def make_evolution(
     manifest: Manifest, device: str
 ) -> tuple[TournamentSelection, Mutations] | tuple[None, None]:
     selection, mutation = manifest.selection_strategy, manifest.mutation
-    if selection is None or mutation is None or manifest.training.pop_size == 1:
+    if selection is None or mutation is None or not _evolves(manifest):
         return None, None
     tournament = TournamentSelection(
         tournament_size=selection.tournament_size,
@@ -140,6 +159,10 @@ def make_evolution(
     )
 
 
+def _evolves(manifest: Manifest) -> bool:
+    return manifest.training.pop_size > 1 and not manifest.training.independent
+
+
 def _refuse_layer_settings(network: dict[str, Any]) -> None:
     homes = ((MlpNetConfig, "encoder_config or head_config"), (CnnNetConfig, "encoder_config"))
     for config, home in homes:
@@ -156,7 +179,7 @@ def _from_checkpoint(
     cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
     for name, value in settings.items():
         if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):
-            raise SettingError(f"{name} cannot change: it is built into the networks in {path}.")
+            raise SettingError(f"{name} cannot change: it is built into the agent in {path}.")
         setattr(founder, name, value)
     founder.steps, founder.fitness, founder.scores, founder.mut = [0], [], [], None
     return [founder.clone(index=index) for index in range(size)]

@@ -26,6 +26,7 @@ def _not_a_switch(value: Any) -> Any:
 Integer = Annotated[int, BeforeValidator(_not_a_switch)]
 Number = Annotated[float, BeforeValidator(_not_a_switch), Field(allow_inf_nan=False)]
 _Count = Annotated[Integer, Field(gt=0)]
+_Whole = Annotated[Integer, Field(ge=0)]
 _Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
 _Weight = Annotated[Number, Field(ge=0)]
 _Share = Annotated[Number, Field(ge=0, le=1)]
@@ -78,7 +79,8 @@ class Environment(_Section):
     config: dict[str, JsonValue] = {}
     wrappers: list[Wrapper] = []
     num_envs: _Count
-    workers: Annotated[Integer, Field(ge=0)] | None = None
+    workers: _Whole | None = None
+    backend: Literal["gymnasium", "envpool"] = "gymnasium"
     unrecorded: list[Literal["env", "env_kwargs", "wrappers"]] = []
     """The arguments of `evolve` that were Python objects which a manifest cannot hold."""
 
@@ -91,6 +93,8 @@ class Environment(_Section):
 
 class Replay(_Section):
     max_size: _Count
+    alpha: _Weight | None = None
+    """With a number, rows are drawn by their priority to this power."""
 
 
 class Selection(_Section):
@@ -141,6 +145,11 @@ class Training(_Section):
     max_steps: _Count
     evo_steps: _Count
     pop_size: _Count
+    preset: str | None = None
+    independent: bool = False
+    """The members are separate runs: no selection, no mutation, and a replay buffer each."""
+    exp_name: str | None = None
+    torch_deterministic: bool = False
     target_score: Number | None = None
     seed: _Seed | None = None
     device: str = "cpu"
@@ -151,7 +160,9 @@ class Training(_Section):
     eval_steps: _Count | None = None
     eval_loop: _Count = 1
     eval_envs: _Count | None = None
-    learning_delay: Annotated[Integer, Field(ge=0)] | None = None
+    learning_delay: _Whole | None = None
+    random_steps: _Whole | None = None
+    exploration_fraction: _Share | None = None
     eps_start: _Share | None = None
     eps_end: _Share | None = None
     eps_decay: _Share | None = None

@@ -7,6 +7,11 @@ SPELLINGS = {
     "environment.wrappers": ("wrapper", "wrappers"),
     "environment.num_envs": ("num_envs", "num_envs", "n_envs"),
     "environment.workers": ("env_workers", "env_workers", "num_workers", "n_workers"),
+    "environment.backend": ("env_backend", "env_backend"),
+    "training.preset": ("preset", "preset"),
+    "training.independent": ("independent", "independent"),
+    "training.exp_name": ("exp_name", None),
+    "training.torch_deterministic": ("torch_deterministic", None),
     "training.pop_size": ("population", "population", "population_size"),
     "training.max_steps": ("total_timesteps", "steps", "timesteps", "total_steps"),
     "training.evo_steps": ("evo_steps", "evo_steps", "metrics_interval"),
@@ -28,11 +33,7 @@ SPELLINGS = {
     "tracking.entity": ("wandb_entity", None),
 }
 # Settings of other libraries whose values need converting.
-CONVERSIONS = {
-    "num_steps": "PPO's rollout is learn_step = num_steps x num_envs.",
-    "n_steps": "PPO's rollout is learn_step = n_steps x num_envs.",
-    "num_minibatches": "PPO's minibatch is batch_size = learn_step / num_minibatches.",
-}
+CONVERSIONS = {"n_steps": "A rollout is num_steps for each environment, or learn_step in all."}
 
 
 def flag_for(key: str) -> str:

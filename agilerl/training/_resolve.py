@@ -2,16 +2,18 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from agilerl.errors import SettingError
 from agilerl.runs._folder import BEST, RunFolder
+from agilerl.training._cleanrl import RIVALS, derive, translate
 from agilerl.training._manifest import Manifest, unknown_key
 from agilerl.training._manifest_file import read_manifest
-from agilerl.training.presets import Preset, find_preset, is_algorithm_name
+from agilerl.training.presets import Preset, common_sections, find_preset, is_algorithm_name
+from agilerl.training.presets._scripts import SCRIPTS
 
 Sections = dict[str, Any]
 
@@ -21,7 +23,8 @@ _ALIASES = {
     "replay_buffer": {"memory_size": "max_size"},
     "training": {"population_size": "pop_size", "metrics_interval": "evo_steps"},
 }
-OFF_POLICY_KEYS = ("learning_delay", "eps_start", "eps_end", "eps_decay")
+_EPSILON_KEYS = ("eps_start", "eps_end", "eps_decay", "exploration_fraction")
+OFF_POLICY_KEYS = ("learning_delay", "random_steps", *_EPSILON_KEYS)
 _CLASSIC_SECTIONS = ("INIT_HP", "MUTATION_PARAMS", "NET_CONFIG")
 _OTHER_ENCODERS = ("encoder_cls", "simba", "recurrent")
 # A preset is shortened until a run has this many generations, and spends only one of them waiting.
@@ -38,16 +41,26 @@ def request(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Secti
     elif not isinstance(source, str | os.PathLike):
         raise SettingError(f"Name an algorithm, such as 'ppo', or a manifest, not {source!r}.")
     elif isinstance(source, str) and is_algorithm_name(source):
-        sections = {"algorithm": {"name": source}}
+        sections = _named(source)
     else:
         sections = _canonical(read_manifest(source))
     if "environment.name" in overrides:
         sections.get("environment", {}).pop("entrypoint", None)
+    above: Sections = {}
     for dotted, value in overrides.items():
         for key in reversed(dotted.split(".")):
             value = {key: value}
-        sections = merge(sections, _canonical(value))
-    return sections
+        above = merge(above, _canonical(value))
+    preset = preset_for(merge(sections, above))
+    return _lay_over(translate(sections, preset), translate(above, preset))
+
+
+def _named(name: str) -> Sections:
+    """An algorithm, or one of CleanRL's scripts."""
+    script = SCRIPTS.get(name.removesuffix(".py"))
+    return (
+        script.sections() if script and script.algorithm != name else {"algorithm": {"name": name}}
+    )
 
 
 def preset_for(asked: Sections) -> Preset:
@@ -62,25 +75,55 @@ def resolve(asked: Sections, mlp_encoder: bool = True) -> Manifest:
     `mlp_encoder` says whether the observations suit the preset's encoder.
     """
     preset = preset_for(asked)
-    defaults = preset.sections()
     network, training = asked.get("network", {}), asked.get("training", {})
-    if not mlp_encoder or any(network.get(key) for key in _OTHER_ENCODERS):
-        defaults["network"].pop("encoder_config", None)
+    defaults = _defaults(preset, training.get("preset"))
+    if asked.get("environment", {}).get("entrypoint"):
+        defaults["environment"].pop("name", None)
+    _keep_fitting_encoder(defaults["network"], network | asked["algorithm"], mlp_encoder)
     if training.get("checkpoint") is not None:
         if network:
             raise SettingError("network cannot be set with a checkpoint, which brings its own.")
         del defaults["algorithm"], defaults["network"]
     if "rl_hp_selection" in asked.get("mutation", {}):
         defaults["mutation"].pop("rl_hp_selection", None)
-    if not preset.off_policy:
-        _refuse_off_policy_keys(asked, preset)
+    _refuse_unused_keys(asked, preset)
 
-    sections = Manifest.parse(merge(defaults, asked)).model_dump()
+    sections = Manifest.parse(_lay_over(defaults, asked)).model_dump()
     sections["algorithm"]["name"] = preset.class_name
+    if not preset.off_policy:
+        derive(sections["algorithm"], sections["environment"]["num_envs"])
     _start_within_ranges(sections, asked)
     _fit_to_short_run(sections, asked, preset)
     _pin_down(sections)
     return Manifest.parse(sections)
+
+
+def _defaults(preset: Preset, variant: object) -> Sections:
+    defaults = merge(common_sections(), preset.sections())
+    if variant is None:
+        return defaults
+    named = translate(_canonical(preset.sections(str(variant))), preset)
+    defaults["training"]["pop_size"] = 1
+    return _lay_over(defaults | {"algorithm": {}, "network": {}}, named)
+
+
+def _keep_fitting_encoder(network: Sections, asked: Sections, mlp_encoder: bool) -> None:
+    """Leave the preset's encoder out, if it is for another kind of observation or of encoder."""
+    is_mlp = "hidden_size" in network.get("encoder_config", ())
+    other = any(asked.get(key) not in (None, False, network.get(key)) for key in _OTHER_ENCODERS)
+    if is_mlp != mlp_encoder or (other and (is_mlp or asked.get("encoder_cls"))):
+        network.pop("encoder_config", None)
+        network.pop("encoder_cls", None)
+
+
+def _lay_over(below: Sections, above: Sections) -> Sections:
+    merged = merge(below, above)
+    for section, *pair in RIVALS:
+        for given, rival in pair, pair[::-1]:
+            own = above.get(section, {})
+            if own.get(given) is not None and rival not in own:
+                merged[section].pop(rival, None)
+    return merged
 
 
 def _canonical(given: Mapping[str, Any]) -> Sections:
@@ -134,13 +177,15 @@ def merge(below: Any, above: Any) -> Any:
     return below | {key: merge(below.get(key), value) for key, value in above.items()}
 
 
-def _refuse_off_policy_keys(asked: Sections, preset: Preset) -> None:
-    training = asked.get("training", {})
-    unused = [f"training.{key}" for key in OFF_POLICY_KEYS if training.get(key) is not None]
-    if asked.get("replay_buffer"):
-        unused.append("replay_buffer")
-    if unused:
-        raise SettingError(f"{preset.class_name} is on-policy: remove {', '.join(unused)}.")
+def _refuse_unused_keys(asked: Sections, preset: Preset) -> None:
+    def given(keys: Sequence[str]) -> list[str]:
+        return [f"training.{key}" for key in keys if asked.get("training", {}).get(key) is not None]
+
+    if not preset.off_policy:
+        if unused := given(OFF_POLICY_KEYS) + ["replay_buffer"] * bool(asked.get("replay_buffer")):
+            raise SettingError(f"{preset.class_name} is on-policy: remove {', '.join(unused)}.")
+    elif "eps_start" not in preset.sections()["training"] and (unused := given(_EPSILON_KEYS)):
+        raise SettingError(f"{preset.class_name} has no epsilon: remove {', '.join(unused)}.")
 
 
 def _start_within_ranges(sections: Sections, asked: Sections) -> None:
@@ -166,10 +211,11 @@ def _fit_to_short_run(sections: Sections, asked: Sections, preset: Preset) -> No
     share = training["max_steps"] // _FEWEST_GENERATIONS
     shortest = num_envs
     if not preset.off_policy and isinstance(algorithm.get("learn_step"), int):
-        if "learn_step" not in asked["algorithm"]:
+        if not asked["algorithm"].keys() & {"learn_step", "num_steps"}:
             algorithm["learn_step"] = min(algorithm["learn_step"], training["max_steps"])
         shortest = max(algorithm["learn_step"], num_envs)
-    fitted = {"evo_steps": max(share - share % shortest, shortest), "learning_delay": share}
+    fitted = dict.fromkeys(["learning_delay", "random_steps"], share)
+    fitted["evo_steps"] = max(share - share % shortest, shortest)
     for key in fitted.keys() - asked.get("training", {}).keys():
         if training[key] is not None and training[key] > share:
             training[key] = fitted[key]

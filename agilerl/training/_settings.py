@@ -16,13 +16,14 @@ _SET_ELSEWHERE = {
     "net_config": "network",
     "hp_config": "mutation.rl_hp_selection",
     "num_envs": "environment.num_envs",
+    "vect_noise_dim": "environment.num_envs",
     "device": "training.device",
     "backend": "training.backend",
     "precision": "training.precision",
 }
 _NOT_SETTINGS = {
     *("observation_space", "action_space", "index", "mut", "wrap"),
-    *("accelerator", "actor_network", "critic_network"),
+    *("accelerator", "actor_network", "critic_network", "critic_networks"),
 }
 _RUN_ARGUMENTS = ("run_dir", "callback", "verbose")
 _CHECKED_AS: dict[Any, Any] = {
@@ -84,10 +85,21 @@ def typed(preset: Preset, settings: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
+def arguments_of(cls: Any) -> dict[str, inspect.Parameter]:
+    """A constructor's own, and its parent's if it passes further keywords on."""
+    parameters: dict[str, inspect.Parameter] = {}
+    for kind in cls.__mro__:
+        if "__init__" in vars(kind):
+            own = inspect.signature(kind.__init__).parameters
+            parameters = {n: p for n, p in own.items() if not str(p).startswith("*")} | parameters
+            if not any(p.kind is p.VAR_KEYWORD for p in own.values()):
+                break
+    return parameters
+
+
 def _parameters(preset: Preset) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(algorithm_class(preset)).parameters
     return {
         name: parameter
-        for name, parameter in parameters.items()
-        if name not in _NOT_SETTINGS and name not in _SET_ELSEWHERE
+        for name, parameter in arguments_of(algorithm_class(preset)).items()
+        if name not in ("self", *_NOT_SETTINGS, *_SET_ELSEWHERE)
     }

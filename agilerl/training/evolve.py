@@ -26,6 +26,7 @@ from agilerl.runs._folder import BEST, RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs._wandb import WandbReporter
 from agilerl.runs.records import GenerationRecord
+from agilerl.training._cleanrl import flags_of
 from agilerl.training._environment import Factory, Given, home_of, make_recipe
 from agilerl.training._manifest import Manifest
 from agilerl.training._manifest_file import read_manifest
@@ -61,13 +62,16 @@ def evolve(
     algorithm: _Path | Mapping[str, Any],
     env: str | Factory | None = None,
     *,
+    preset: str | None = None,
     population: int | None = None,
+    independent: bool | None = None,
     steps: int | None = None,
     seed: int | None = None,
     evo_steps: int | None = None,
     target: float | None = None,
     num_envs: int | None = None,
     env_workers: int | None = None,
+    env_backend: str | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[str | Factory] | None = None,
     net_config: Mapping[str, Any] | None = None,
@@ -88,13 +92,16 @@ def evolve(
     Args:
         algorithm: A name such as "ppo", the path of a YAML manifest, or a manifest as a dict.
         env: A Gymnasium id, "module:callable", or a function that makes one environment.
+        preset: CleanRL's settings for a kind of task, such as "classic", "mujoco" or "atari".
         population: How many members. 1 is a plain run, without selection or mutation.
+        independent: Train the members as separate runs: no evolution, and no shared replay.
         steps: Environment steps per member. The last generation may go past it.
         seed: Fixes the whole run. If there is none, one is drawn and recorded.
         evo_steps: Steps per member in a generation.
         target: Stop as soon as a member reaches this fitness.
         num_envs: Environments per member.
         env_workers: Processes that step them, or 0 for this one. By default, a trial decides.
+        env_backend: "gymnasium" or "envpool".
         env_kwargs: Keyword arguments for the environment.
         wrappers: Callables from an environment to an environment, or names; innermost first.
         net_config: Network settings, as the algorithm's constructor takes them.
@@ -111,7 +118,10 @@ def evolve(
     """
     given = Given(env, env_kwargs, wrappers)
     arguments = {
+        "training.preset": preset,
         "training.pop_size": population,
+        "training.independent": independent,
+        "environment.backend": env_backend,
         "training.max_steps": steps,
         "training.seed": seed,
         "training.evo_steps": evo_steps,
@@ -130,8 +140,9 @@ def evolve(
     with world.together(), contextlib.ExitStack() as stack:
         overrides |= given.as_overrides() | {"algorithm": settings}
         asked = request(read_on_main(algorithm), overrides)
-        for name in asked.get("algorithm", ()):
-            check_names(preset_for(asked), [name], as_arguments=name in settings)
+        for name in asked["algorithm"]:
+            if name not in ("name", *flags_of(preset_for(asked))):
+                check_names(preset_for(asked), [name], as_arguments=name in settings)
         manifest = resolve(asked)
         recipe = make_recipe(manifest.environment, given)
         manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
@@ -237,8 +248,12 @@ def _run(
     notes = [f"Run folder: {path} (seed {seed})"]
     if training.pop_size == 1:
         notes.append("A population of one is a plain run, without selection or mutation.")
+    elif training.independent:
+        notes.append("The members are independent runs, without selection or mutation.")
 
     device = _build.choose_device(training.device, notes.append)
+    if training.torch_deterministic:
+        _build.make_cudnn_repeat()
     _build.seed_everything(seed)
     tournament, mutation = _build.make_evolution(manifest, device)
     _build.seed_everything(seed)  # A mutation's own rand_seed reseeds the global generators.
@@ -336,6 +351,6 @@ def _is_vector(space: spaces.Space) -> bool:
 
 def _new_run_dir(manifest: Manifest) -> Path:
     env = manifest.environment.name or manifest.environment.entrypoint or ""
-    env = re.sub(r"[^\w-]+", "-", env).strip("-")[-48:]
-    started = time.strftime("%Y%m%d-%H%M%S")
-    return Path("runs", f"{env}_{manifest.algorithm.name}_{started}_{secrets.token_hex(2)}")
+    names = env, manifest.training.exp_name or manifest.algorithm.name
+    name = "_".join(re.sub(r"[^\w-]+", "-", each).strip("-")[-48:] for each in names)
+    return Path("runs", f"{name}_{time.strftime('%Y%m%d-%H%M%S')}_{secrets.token_hex(2)}")

@@ -1,12 +1,18 @@
-"""The algorithms that a manifest can name. Each has its defaults in `<name>.yaml`, beside this."""
+"""The algorithms that a manifest can name, and their settings.
 
+`<name>.yaml` holds an algorithm's `default`, which is laid over `common.yaml`'s, and its presets.
+"""
+
+import copy
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from agilerl.errors import SettingError, unknown_name
 from agilerl.training._manifest_file import read_manifest
+from agilerl.training.presets._scripts import SCRIPTS
 
 __all__: list[str] = []
 
@@ -18,32 +24,69 @@ class Preset:
     """The class in `agilerl.algorithms`."""
     off_policy: bool
 
-    def sections(self) -> dict[str, Any]:
-        return read_manifest(Path(__file__).with_name(f"{self.name}.yaml"))
+    def sections(self, variant: str = "default") -> dict[str, Any]:
+        """The algorithm's defaults, or one of its presets."""
+        variants = _read(self.name)
+        if variant not in variants:
+            raise unknown_name(f"{self.name} preset", variant, self.variants())
+        sections = variants[variant]
+        if "network" in sections:
+            sections["network"] = _read("common")["networks"][sections["network"]]
+        return sections
+
+    def variants(self) -> list[str]:
+        return [name for name in _read(self.name) if name != "default"]
 
 
 PRESETS = (
     Preset("dqn", "DQN", off_policy=True),
+    Preset("c51", "C51", off_policy=True),
+    Preset("rainbow", "RainbowDQN", off_policy=True),
+    Preset("qdagger", "QDagger", off_policy=True),
+    Preset("ddpg", "DDPG", off_policy=True),
+    Preset("td3", "TD3", off_policy=True),
+    Preset("sac", "SAC", off_policy=True),
     Preset("ppo", "PPO", off_policy=False),
+    Preset("rpo", "RPO", off_policy=False),
+    Preset("ppg", "PPG", off_policy=False),
+    Preset("rnd", "RND", off_policy=False),
+    Preset("trxl", "TrXL", off_policy=False),
+    Preset("pqn", "PQN", off_policy=False),
 )
-# Algorithms of AgileRL and CleanRL. CleanRL's scripts add a suffix, as in td3_continuous_action.
 _ELSEWHERE = re.compile(
-    r"(ddpg|td3|sac|c51|rainbow(dqn)?|cqn|cql|ilql|maddpg|matd3|ippo|grpo|gspo|dpo|ppg|pqn|rpo"
-    r"|qdagger|neural[-_ ]?(ucb|ts))([-_ ]\w+)?",
+    r"(cqn|cql|ilql|maddpg|matd3|ippo|grpo|gspo|dpo|neural[-_ ]?(ucb|ts)|ppo_pettingzoo)(_\w+)?",
     re.IGNORECASE,
 )
 
 
+def common_sections() -> dict[str, Any]:
+    return _read("common")["default"]
+
+
 def is_algorithm_name(source: str) -> bool:
     """Whether `source` reads as the name of an algorithm, rather than the path of a manifest."""
-    return source.isidentifier() or _ELSEWHERE.fullmatch(source) is not None
+    known = _named(source) or source.removesuffix(".py") in SCRIPTS
+    return bool(source.isidentifier() or known or _ELSEWHERE.fullmatch(source))
 
 
 def find_preset(algorithm: object) -> Preset:
-    for preset in PRESETS:
-        if str(algorithm).lower() in (preset.name, preset.class_name.lower()):
-            return preset
+    if preset := _named(str(algorithm)):
+        return preset
     names = [preset.name for preset in PRESETS]
     if _ELSEWHERE.fullmatch(str(algorithm)):
         raise SettingError(f"{algorithm} is not in this version. Choose from: {', '.join(names)}.")
     raise unknown_name("algorithm", algorithm, names)
+
+
+def _named(name: str) -> Preset | None:
+    name = re.sub(r"[-_ ]", "", name.lower())
+    return next((p for p in PRESETS if name in (p.name, p.class_name.lower())), None)
+
+
+def _read(name: str) -> dict[str, Any]:
+    return copy.deepcopy(_parsed(name))
+
+
+@cache
+def _parsed(name: str) -> dict[str, Any]:
+    return read_manifest(Path(__file__).with_name(f"{name}.yaml"))

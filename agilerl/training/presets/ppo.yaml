@@ -1,35 +1,79 @@
-algorithm:
-  name: PPO
-  lr: 1e-3
-  batch_size: 128
-  learn_step: 1024
-  update_epochs: 4
-  gamma: 0.99
-  gae_lambda: 0.95
-  clip_coef: 0.2
-  ent_coef: 0.01
-  vf_coef: 0.5
-  max_grad_norm: 0.5
-  share_encoders: false
-environment:
-  num_envs: 16
-network:
-  latent_dim: 64
-  encoder_config: {hidden_size: [64]}  # Left out for image, Dict and Tuple observations.
-  head_config: {hidden_size: [64]}
-selection_strategy:
-  tournament_size: 2
-  elitism: true
-mutation:
-  probabilities: {no_mut: 0.4, arch_mut: 0.2, new_layer: 0.2, params_mut: 0.2, act_mut: 0, rl_hp_mut: 0.2}
-  rl_hp_selection:
-    lr: {min: 1e-4, max: 1e-2}
-    batch_size: {min: 32, max: 512}
-    ent_coef: {min: 1e-4, max: 0.1}
-  mutation_sd: 0.1
-  mutate_elite: false
-training:
-  max_steps: 200_000
-  evo_steps: 10_240
-  pop_size: 4
-  eval_loop: 1
+default:
+  algorithm:
+    lr: 1e-3
+    batch_size: 128
+    learn_step: 1024
+    update_epochs: 4
+    gamma: 0.99
+    gae_lambda: 0.95
+    clip_coef: 0.2
+    ent_coef: 0.01
+    vf_coef: 0.5
+    max_grad_norm: 0.5
+    share_encoders: false
+  mutation:
+    rl_hp_selection:
+      lr: {min: 1e-4, max: 1e-2}
+      batch_size: {min: 32, max: 512}
+      ent_coef: {min: 1e-4, max: 0.1}
+  training: {evo_steps: 10_240}
+
+classic:
+  algorithm: &classic
+    learning_rate: 2.5e-4
+    anneal_lr: true
+    adam_eps: 1e-5
+    num_steps: 128
+    num_minibatches: 4
+    update_epochs: 4
+    gamma: 0.99
+    gae_lambda: 0.95
+    clip_coef: 0.2
+    ent_coef: 0.01
+    vf_coef: 0.5
+    max_grad_norm: 0.5
+    norm_adv: true
+    clip_vloss: true
+    share_encoders: false
+  environment: {name: CartPole-v1, num_envs: 4}
+  network: tanh-64-64
+  training: {max_steps: 500_000, evo_steps: 25_088, eval_envs: 10}
+
+mujoco:
+  algorithm:
+    <<: *classic
+    learning_rate: 3e-4
+    num_steps: 2048
+    num_minibatches: 32
+    update_epochs: 10
+    ent_coef: 0.0
+    norm_obs: true
+    norm_reward: true
+  environment: {name: HalfCheetah-v4, num_envs: 1}
+  network: tanh-64-64
+  training: {max_steps: 1_000_000, evo_steps: 40_960, eval_envs: 10}
+
+atari: &atari
+  algorithm: &pixels {<<: *classic, clip_coef: 0.1, share_encoders: true}
+  environment: {name: BreakoutNoFrameskip-v4, num_envs: 8}
+  network: nature-cnn
+  training: {max_steps: 10_000_000, evo_steps: 256_000, eval_envs: 10}
+
+atari-lstm:
+  <<: *atari
+  algorithm: {<<: *pixels, recurrent: true, max_seq_len: 128}
+
+procgen:
+  algorithm:
+    <<: *classic
+    learning_rate: 5e-4
+    anneal_lr: false
+    num_steps: 256
+    num_minibatches: 8
+    update_epochs: 3
+    gamma: 0.999
+    norm_reward: true
+    share_encoders: true
+  environment: {name: StarpilotEasy-v0, num_envs: 64, backend: envpool}
+  network: impala-cnn
+  training: {max_steps: 25_000_000, evo_steps: 524_288, eval_envs: 16}

@@ -1,0 +1,104 @@
+"""CleanRL's flags. In a manifest they stand under `algorithm`, and become the keys that they mean."""
+
+from typing import Any
+
+from agilerl.errors import SettingError
+from agilerl.training.presets import Preset
+
+Sections = dict[str, Any]
+
+_ON_POLICY = {"norm_adv": ["algorithm.advantage_norm"]}
+_OFF_POLICY = {
+    "buffer_size": ["replay_buffer.max_size"],
+    "learning_starts": ["training.learning_delay"],
+    "train_frequency": ["algorithm.learn_step"],
+}
+_EPSILON = {
+    "start_e": ["training.eps_start"],
+    "end_e": ["training.eps_end"],
+    "exploration_fraction": ["training.exploration_fraction"],
+}
+_WARM_UP = {"learning_starts": ["training.learning_delay", "training.random_steps"]}
+_DETERMINISTIC = _WARM_UP | {
+    "lr": ["algorithm.lr_actor", "algorithm.lr_critic"],
+    "exploration_noise": ["algorithm.expl_noise"],
+    "policy_frequency": ["algorithm.policy_freq"],
+}
+_OWN = {
+    "dqn": _EPSILON,
+    "c51": _EPSILON,
+    "qdagger": _EPSILON,
+    "rainbow": {
+        "n_atoms": ["algorithm.num_atoms"],
+        "prioritized_replay_alpha": ["replay_buffer.alpha"],
+        "prioritized_replay_beta": ["algorithm.beta"],
+        "prioritized_replay_eps": ["algorithm.prior_eps"],
+    },
+    "ddpg": _DETERMINISTIC,
+    "td3": _DETERMINISTIC,
+    "sac": _WARM_UP
+    | {
+        "lr": ["algorithm.lr_actor", "algorithm.lr_critic"],
+        "policy_lr": ["algorithm.lr_actor"],
+        "q_lr": ["algorithm.lr_critic"],
+        "update_frequency": ["algorithm.learn_step"],
+    },
+}
+#: Flags whose meaning depends on other settings, each with the setting that it decides.
+_DERIVED = {"num_steps": "learn_step", "num_minibatches": "batch_size"}
+#: Pairs of keys that decide the same thing, so one that is laid over the other removes it.
+RIVALS = (
+    *(("algorithm", *pair) for pair in _DERIVED.items()),
+    ("training", "exploration_fraction", "eps_decay"),
+)
+
+
+def flags_of(preset: Preset) -> list[str]:
+    return [*_renamed(preset), *(() if preset.off_policy else _DERIVED)]
+
+
+def translate(sections: Sections, preset: Preset) -> Sections:
+    """`sections` with each flag that only has another name here under that name."""
+    sections = {name: dict(own) if isinstance(own, dict) else own for name, own in sections.items()}
+    settings = sections.get("algorithm", {})
+    for flag, keys in _renamed(preset).items():
+        if flag not in settings:
+            continue
+        value = settings.pop(flag)
+        if flag == "norm_adv":
+            if not isinstance(value, bool):
+                raise SettingError(f"norm_adv must be true or false, not {value!r}.")
+            value = "minibatch" if value else "none"
+        for key in keys:
+            section, name = key.split(".")
+            if name in sections.setdefault(section, {}):
+                raise SettingError(f"{flag} sets {key}, which is given too. Give only one.")
+            sections[section][name] = value
+    for section, *pair in RIVALS:
+        if all(sections.get(section, {}).get(key) is not None for key in pair):
+            raise SettingError(f"{' and '.join(pair)} decide the same thing. Give only one.")
+    return sections
+
+
+def derive(settings: dict[str, Any], num_envs: int) -> None:
+    """Replace `num_steps` and `num_minibatches` in an on-policy algorithm's settings."""
+    if "num_steps" in settings:
+        settings["learn_step"] = _count(settings.pop("num_steps"), "num_steps") * num_envs
+    if "num_minibatches" in settings:
+        parts = _count(settings.pop("num_minibatches"), "num_minibatches")
+        if "learn_step" not in settings:
+            raise SettingError("With a checkpoint, num_minibatches needs num_steps too.")
+        if parts > (rows := _count(settings["learn_step"], "learn_step")):
+            raise SettingError(f"num_minibatches is {parts}, but a rollout has only {rows} rows.")
+        settings["batch_size"] = rows // parts
+
+
+def _renamed(preset: Preset) -> dict[str, list[str]]:
+    common = _OFF_POLICY if preset.off_policy else {} if preset.name == "pqn" else _ON_POLICY
+    return common | _OWN.get(preset.name, {})
+
+
+def _count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value < 1 or value % 1:
+        raise SettingError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)

@@ -1,0 +1,48 @@
+# What every algorithm's default is laid over.
+default:
+  environment:
+    num_envs: 16
+  network:
+    latent_dim: 64
+    encoder_config: {hidden_size: [64]}  # Left out for image, Dict and Tuple observations.
+    head_config: {hidden_size: [64]}
+  selection_strategy:
+    tournament_size: 2
+    elitism: true
+  mutation:
+    probabilities: {no_mut: 0.4, arch_mut: 0.2, new_layer: 0.2, params_mut: 0.2, act_mut: 0, rl_hp_mut: 0.2}
+    mutation_sd: 0.1
+    mutate_elite: false
+  training:
+    max_steps: 200_000
+    pop_size: 4
+
+# The networks that presets name.
+networks:
+  tanh-64-64:
+    latent_dim: 64
+    encoder_config: {hidden_size: [64], activation: Tanh, layer_norm: false}
+    head_config: {hidden_size: [], activation: Tanh, layer_norm: false}
+  relu-120-84:
+    latent_dim: 84
+    encoder_config: {hidden_size: [120], layer_norm: false}
+    head_config: {hidden_size: [], layer_norm: false}
+  normed-120-84:
+    latent_dim: 84
+    encoder_config: {hidden_size: [120]}
+    head_config: {hidden_size: []}
+  relu-256-256:
+    latent_dim: 256
+    max_latent_dim: 512
+    encoder_config: {hidden_size: [], layer_norm: false}
+    head_config: {hidden_size: [256], layer_norm: false}
+  nature-cnn:
+    latent_dim: 512
+    max_latent_dim: 1024
+    encoder_config: {channel_size: [32, 64, 64], kernel_size: [8, 4, 3], stride_size: [4, 2, 1]}
+    head_config: {hidden_size: [], layer_norm: false}
+  impala-cnn:
+    latent_dim: 256
+    max_latent_dim: 512
+    encoder_cls: IMPALA
+    head_config: {hidden_size: [], layer_norm: false}

@@ -1,0 +1,1 @@
+"""Each algorithm's returns, without evolution, beside the published ones."""

@@ -1,0 +1,50 @@
+"""What is run, and what it must reach."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SEEDS = 3
+
+
+class Published(NamedTuple):
+    """CleanRL's training return over three seeds. Anything above `mean - spread` meets it."""
+
+    mean: float
+    spread: float
+
+
+class Beats(NamedTuple):
+    """Every seed's evaluation must be above every seed's of this other case."""
+
+    case: str
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    arguments: str  # of `agilerl train`
+    target: Published | Beats | float | None = None  # a number is a bound on the evaluation
+    teacher: str | None = None  # the case whose best agent `--teacher` names
+    seeds: int = SEEDS
+
+
+_CLASSIC = {
+    "CartPole-v1": {"ppo": (490, 6), "dqn": (489, 16), "c51": (481, 21), "pqn": (495, 7)},
+    "Acrobot-v1": {"ppo": (-86, 1), "dqn": (-92, 7), "c51": (-88, 6), "pqn": (-96, 6)},
+}
+
+CASES = [
+    *(
+        Case(
+            f"{algorithm}-{env.partition('-')[0].lower()}",
+            f"{algorithm} --preset classic --env-id {env}",
+            Published(*published),
+        )
+        for env, algorithms in _CLASSIC.items()
+        for algorithm, published in algorithms.items()
+    ),
+    *(Case(f"{a}-pendulum", f"{a} --preset classic", -200) for a in ("ddpg", "td3", "sac")),
+    Case("rpo-pendulum", "rpo --preset classic", -300),
+    Case("ppo-hopper", "ppo --preset mujoco --env-id Hopper-v4", Published(2383, 272)),
+]
+BY_NAME = {case.name: case for case in CASES}

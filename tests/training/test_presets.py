@@ -1,0 +1,128 @@
+"""Defaults, presets, and CleanRL's scripts and flags."""
+
+import re
+from pathlib import Path
+
+import pytest
+from gymnasium import spaces
+
+import agilerl
+from agilerl.errors import SettingError
+from agilerl.training._resolve import request, resolve
+from agilerl.training._settings import algorithm_class, typed
+from agilerl.training.presets import PRESETS
+from agilerl.training.presets._scripts import SCRIPTS
+
+VARIANTS = [(preset, variant) for preset in PRESETS for variant in preset.variants()]
+
+
+def manifest_of(source, preset=None, mlp_encoder=True, **flags):
+    overrides = {key if "." in key else f"algorithm.{key}": value for key, value in flags.items()}
+    overrides |= {"environment.name": "Some-v0", "training.seed": 0}
+    overrides |= {"training.preset": preset} if preset else {}
+    return resolve(request(source, overrides), mlp_encoder)
+
+
+def test_a_rollout_follows_the_number_of_environments():
+    settings = manifest_of("ppo", "classic", **{"environment.num_envs": 8}).algorithm.settings
+    assert (settings["learn_step"], settings["batch_size"]) == (1024, 256)
+    assert (settings["advantage_norm"], settings["lr"]) == ("minibatch", 2.5e-4)
+
+
+def test_the_user_s_spelling_wins_over_the_preset_s():
+    settings = manifest_of("ppo", "classic", learn_step=64, norm_adv=False).algorithm.settings
+    assert (settings["learn_step"], settings["batch_size"]) == (64, 16)
+    assert settings["advantage_norm"] == "none"
+    assert manifest_of("ppo", num_minibatches=2).algorithm.settings["batch_size"] == 512
+    training = manifest_of("dqn", exploration_fraction=0.3).training
+    assert (training.exploration_fraction, training.eps_decay) == (0.3, None)
+    training = manifest_of("dqn", "classic", **{"training.eps_decay": 0.9}).training
+    assert (training.exploration_fraction, training.eps_decay) == (None, 0.9)
+
+
+def test_a_flag_wins_over_a_manifest_s_other_name_for_it():
+    sections = {"algorithm": {"name": "td3", "lr_actor": 1.0}, "replay_buffer": {"max_size": 9}}
+    manifest = manifest_of(sections, learning_rate=0.01, buffer_size=500, learning_starts=70)
+    settings, training = manifest.algorithm.settings, manifest.training
+    assert (settings["lr_actor"], settings["lr_critic"]) == (0.01, 0.01)
+    assert manifest.replay_buffer.max_size == 500
+    assert (training.learning_delay, training.random_steps) == (70, 70)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "flags", "message"),
+    [
+        ("ppo", {"num_steps": 8, "learn_step": 8}, "decide the same thing"),
+        ("ppo", {"num_steps": 0.5}, "num_steps must be a whole number"),
+        ("ppo", {"num_steps": 1, "num_minibatches": 17}, "a rollout has only 16 rows"),
+        ("ppo", {"norm_adv": "no"}, "true or false"),
+        ("ppo", {"preset": "mujocco"}, "Did you mean 'mujoco'"),
+        ("dqn", {"preset": "mujoco"}, "atari, classic"),
+        ("dqn", {"train_frequency": 2, "learn_step": 3}, "given too"),
+        ("td3", {"training.eps_end": 0.1}, "TD3 has no epsilon"),
+    ],
+)
+def test_a_conflict_is_refused(algorithm, flags, message):
+    with pytest.raises(SettingError, match=message):
+        manifest_of(algorithm, **flags)
+
+
+def test_a_preset_s_encoder_is_only_for_its_kind_of_observation():
+    assert "encoder_config" not in manifest_of("dqn", "atari").network
+    assert "encoder_config" in manifest_of("ppo", "atari-lstm", mlp_encoder=False).network
+    assert "encoder_config" not in manifest_of("ppo", "classic", recurrent=True).network
+
+
+def test_the_page_gives_each_script_s_command():
+    page = (Path(__file__).parents[2] / "docs" / "cleanrl.md").read_text()
+    rows = re.findall(r"^\| (`.*`) \| `(\w+) --preset ([\w-]+)(.*?)`", page, re.MULTILINE)
+    assert {
+        name: (algorithm, preset, "envpool" in rest)
+        for names, algorithm, preset, rest in rows
+        for name in re.findall(r"\w+", names)
+    } == SCRIPTS
+    assert manifest_of("dqn.py") == manifest_of("dqn_jax") == manifest_of("dqn", "classic")
+    assert manifest_of("dqn").training.preset is None
+
+
+@pytest.mark.parametrize(("preset", "variant"), VARIANTS, ids=lambda x: getattr(x, "name", x))
+def test_every_preset_builds_its_agent(preset, variant):
+    vector = variant in ("classic", "mujoco")
+    manifest = manifest_of(preset.name, variant, mlp_encoder=vector)
+    assert resolve(request(manifest.model_dump(), {}), vector) == manifest
+    observations = spaces.Box(-1, 1, (3,)) if vector else spaces.Box(0, 255, (4, 40, 40), "uint8")
+    continuous = vector and "mujoco" in preset.variants()
+    settings = typed(preset, manifest.algorithm.settings)
+    both = observations, spaces.Box(-1, 1, (2,)) if continuous else spaces.Discrete(3)
+    if preset.name == "qdagger":
+        settings["teacher"] = agilerl.algorithms.DQN(*both, net_config={"latent_dim": 8})
+    agent = algorithm_class(preset)(*both, net_config=manifest.network, **settings)
+    assert agent.batch_size == settings["batch_size"]
+    assert manifest.training.pop_size == 1
+
+
+@pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.name)
+def test_an_algorithm_and_an_environment_are_enough(preset, tmp_path):
+    env = "Pendulum-v1" if preset.name in ("ddpg", "td3", "sac", "rpo") else "CartPole-v1"
+    options = {"population": 2, "num_envs": 4, "steps": 256, "seed": 0, "verbose": False}
+    if preset.name == "qdagger":
+        teacher = agilerl.evolve("dqn", env, run_dir=tmp_path / "teacher", **options)
+        options |= {
+            "teacher": teacher.run_dir / "best.pt",
+            "teacher_steps": 200,
+            "offline_steps": 5,
+        }
+    result = agilerl.evolve(preset.name, env, run_dir=tmp_path / "run", **options)
+    assert type(agilerl.load(result.run_dir)).__name__ == preset.class_name
+    assert all(member.losses for member in result.history[-1].members)
+
+
+def test_independent_members_neither_evolve_nor_share_replay(tmp_path):
+    options = {"population": 3, "num_envs": 2, "steps": 120, "evo_steps": 40, "verbose": False}
+    result = agilerl.evolve(
+        "dqn", "CartPole-v1", independent=True, batch_size=50, run_dir=tmp_path, **options
+    )
+    assert [agent.index for agent in result.population] == [0, 1, 2]
+    assert {agent.mut for agent in result.population} == {None}
+    # Together they have 50 rows early in the first generation. Alone, none has until the second.
+    assert [bool(record.members[0].losses) for record in result.history] == [False, True, True]
