@@ -40,6 +40,7 @@ _SWITCHES = {
     "--independent": ("training.independent", "train the members as separate runs"),
     "--torch-deterministic": ("training.torch_deterministic", "make cuDNN repeat its results"),
     "--track": ("tracking.wandb", "mirror the run to Weights & Biases"),
+    "--tensorboard": ("tracking.tensorboard", "write TensorBoard's events in the run folder"),
     "--save-model": ("training.save_model", "save each final member, as well as best.pt"),
 }
 _EPILOG = """\

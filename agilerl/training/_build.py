@@ -69,12 +69,17 @@ def make_cudnn_repeat() -> None:
 
 
 @FOR_MEMBERS
-def make_population(manifest: Manifest, recipe: Recipe, device: str, resuming: bool) -> list[Any]:
-    """The first generation. When `resuming`, the loop replaces it with the saved one."""
+def make_population(
+    manifest: Manifest, recipe: Recipe, device: str, resuming: bool, **objects: Any
+) -> list[Any]:
+    """The first generation. When `resuming`, the loop replaces it with the saved one.
+
+    `objects` are constructor arguments that a manifest cannot hold.
+    """
     preset = find_preset(manifest.algorithm.name)
     cls, training = algorithm_class(preset), manifest.training
     settings = typed(preset, manifest.algorithm.settings)
-    settings |= {"backend": training.backend, "precision": training.precision}
+    settings |= {"backend": training.backend, "precision": training.precision} | objects
     sizes = arguments_of(cls).keys() & {"num_envs", "vect_noise_dim"}
     settings |= dict.fromkeys(sizes, recipe.num_envs)
     if training.checkpoint is not None and not resuming:

@@ -1,4 +1,4 @@
-"""CleanRL's flags. In a manifest they stand under `algorithm`, and become the keys that they mean."""
+"""CleanRL's flags. They stand under a manifest's `algorithm`, and become the keys they mean."""
 
 from typing import Any
 
@@ -34,6 +34,7 @@ _OWN = {
         "prioritized_replay_beta": ["algorithm.beta"],
         "prioritized_replay_eps": ["algorithm.prior_eps"],
     },
+    "trxl": {"init_lr": ["algorithm.lr"], "init_ent_coef": ["algorithm.ent_coef"]},
     "ddpg": _DETERMINISTIC,
     "td3": _DETERMINISTIC,
     "sac": _WARM_UP
@@ -88,9 +89,14 @@ def derive(settings: dict[str, Any], num_envs: int) -> None:
         parts = _count(settings.pop("num_minibatches"), "num_minibatches")
         if "learn_step" not in settings:
             raise SettingError("With a checkpoint, num_minibatches needs num_steps too.")
-        if parts > (rows := _count(settings["learn_step"], "learn_step")):
-            raise SettingError(f"num_minibatches is {parts}, but a rollout has only {rows} rows.")
-        settings["batch_size"] = rows // parts
+        size, unit = _count(settings["learn_step"], "learn_step"), "rows"
+        if settings.get("recurrent"):
+            steps = -(-size // num_envs)
+            length = _count(settings.get("max_seq_len") or steps, "max_seq_len")
+            size, unit = num_envs * -(-steps // length), "sequences"
+        if parts > size:
+            raise SettingError(f"num_minibatches is {parts}, but a rollout has only {size} {unit}.")
+        settings["batch_size"] = size // parts
 
 
 def _renamed(preset: Preset) -> dict[str, list[str]]:

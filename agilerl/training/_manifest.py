@@ -176,6 +176,7 @@ class Training(_Section):
 
 class Tracking(_Section):
     wandb: bool = False
+    tensorboard: bool = False
     project: str = "AgileRL"
     entity: str | None = None
 

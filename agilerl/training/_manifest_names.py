@@ -29,6 +29,7 @@ SPELLINGS = {
     "network": (None, "net_config"),
     "replay_buffer.max_size": (None, None, "memory_size", "buffer_size"),
     "tracking.wandb": ("track", "track"),
+    "tracking.tensorboard": ("tensorboard", None),
     "tracking.project": ("wandb_project_name", None, "wandb_project"),
     "tracking.entity": ("wandb_entity", None),
 }

@@ -26,7 +26,7 @@ _ALIASES = {
 _EPSILON_KEYS = ("eps_start", "eps_end", "eps_decay", "exploration_fraction")
 OFF_POLICY_KEYS = ("learning_delay", "random_steps", *_EPSILON_KEYS)
 _CLASSIC_SECTIONS = ("INIT_HP", "MUTATION_PARAMS", "NET_CONFIG")
-_OTHER_ENCODERS = ("encoder_cls", "simba", "recurrent")
+_ENCODERS = ("encoder_cls", "simba", "recurrent")
 # A preset is shortened until a run has this many generations, and spends only one of them waiting.
 _FEWEST_GENERATIONS = 5
 
@@ -79,7 +79,7 @@ def resolve(asked: Sections, mlp_encoder: bool = True) -> Manifest:
     defaults = _defaults(preset, training.get("preset"))
     if asked.get("environment", {}).get("entrypoint"):
         defaults["environment"].pop("name", None)
-    _keep_fitting_encoder(defaults["network"], network | asked["algorithm"], mlp_encoder)
+    _keep_fitting_encoder(defaults["network"], network, mlp_encoder)
     if training.get("checkpoint") is not None:
         if network:
             raise SettingError("network cannot be set with a checkpoint, which brings its own.")
@@ -110,8 +110,8 @@ def _defaults(preset: Preset, variant: object) -> Sections:
 def _keep_fitting_encoder(network: Sections, asked: Sections, mlp_encoder: bool) -> None:
     """Leave the preset's encoder out, if it is for another kind of observation or of encoder."""
     is_mlp = "hidden_size" in network.get("encoder_config", ())
-    other = any(asked.get(key) not in (None, False, network.get(key)) for key in _OTHER_ENCODERS)
-    if is_mlp != mlp_encoder or (other and (is_mlp or asked.get("encoder_cls"))):
+    replaced = any(asked.get(key) not in (None, False, network.get(key)) for key in _ENCODERS)
+    if is_mlp != mlp_encoder or replaced:
         network.pop("encoder_config", None)
         network.pop("encoder_cls", None)
 

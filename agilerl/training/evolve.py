@@ -24,6 +24,7 @@ from agilerl.runs import _history
 from agilerl.runs._console import ConsoleReporter
 from agilerl.runs._folder import BEST, RunFolder
 from agilerl.runs._reporters import Reporter
+from agilerl.runs._tensorboard import TensorBoardReporter
 from agilerl.runs._wandb import WandbReporter
 from agilerl.runs.records import GenerationRecord
 from agilerl.training._cleanrl import flags_of
@@ -330,6 +331,8 @@ def _reporters(manifest: Manifest, folder: RunFolder, verbose: bool) -> list[Rep
     if (tracking := manifest.tracking).wandb:
         name, config = folder.path.name, manifest.model_dump()
         reporters.append(WandbReporter(name, config, tracking.project, tracking.entity))
+    if tracking.tensorboard:
+        reporters.append(TensorBoardReporter(folder.path / "tensorboard"))
     return reporters
 
 

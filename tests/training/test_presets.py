@@ -27,6 +27,7 @@ def test_a_rollout_follows_the_number_of_environments():
     settings = manifest_of("ppo", "classic", **{"environment.num_envs": 8}).algorithm.settings
     assert (settings["learn_step"], settings["batch_size"]) == (1024, 256)
     assert (settings["advantage_norm"], settings["lr"]) == ("minibatch", 2.5e-4)
+    assert manifest_of("ppo", "atari-lstm").algorithm.settings["batch_size"] == 2  # of 8 sequences
 
 
 def test_the_user_s_spelling_wins_over_the_preset_s():
@@ -70,7 +71,7 @@ def test_a_conflict_is_refused(algorithm, flags, message):
 def test_a_preset_s_encoder_is_only_for_its_kind_of_observation():
     assert "encoder_config" not in manifest_of("dqn", "atari").network
     assert "encoder_config" in manifest_of("ppo", "atari-lstm", mlp_encoder=False).network
-    assert "encoder_config" not in manifest_of("ppo", "classic", recurrent=True).network
+    assert "encoder_config" not in manifest_of("ppo", "classic", **{"network.simba": True}).network
 
 
 def test_the_page_gives_each_script_s_command():

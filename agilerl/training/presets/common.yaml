@@ -34,12 +34,23 @@ networks:
   relu-256-256:
     latent_dim: 256
     max_latent_dim: 512
-    encoder_config: {hidden_size: [], layer_norm: false}
-    head_config: {hidden_size: [256], layer_norm: false}
+    actions_at_input: true
+    encoder_config: {hidden_size: [256], layer_norm: false, init_layers: false}
+    head_config: {hidden_size: [], layer_norm: false, init_layers: false, output_vanish: false}
   nature-cnn:
     latent_dim: 512
     max_latent_dim: 1024
     encoder_config: {channel_size: [32, 64, 64], kernel_size: [8, 4, 3], stride_size: [4, 2, 1]}
+    head_config: {hidden_size: [], layer_norm: false}
+  nature-cnn-lstm:
+    latent_dim: 128
+    encoder_config:
+      channel_size: [32, 64, 64]
+      kernel_size: [8, 4, 3]
+      stride_size: [4, 2, 1]
+      input_size: 512
+      hidden_state_size: 128
+      num_layers: 1
     head_config: {hidden_size: [], layer_norm: false}
   impala-cnn:
     latent_dim: 256

@@ -23,6 +23,7 @@ mujoco:
     learning_starts: 25_000
     O_U_noise: false
     exploration_noise: 0.1
+    policy_noise: 0.0
     gamma: 0.99
     tau: 0.005
     batch_size: 256

@@ -61,7 +61,8 @@ atari: &atari
 
 atari-lstm:
   <<: *atari
-  algorithm: {<<: *pixels, recurrent: true, max_seq_len: 128}
+  algorithm: {<<: *pixels, recurrent: true}
+  network: nature-cnn-lstm
 
 procgen:
   algorithm:

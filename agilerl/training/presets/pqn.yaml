@@ -42,3 +42,4 @@ atari: &atari
 atari-lstm:
   <<: *atari
   algorithm: {<<: *pixels, recurrent: true}
+  network: nature-cnn-lstm

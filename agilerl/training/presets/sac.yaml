@@ -6,7 +6,6 @@ default:
     learn_step: 2
     gamma: 0.99
     tau: 0.005
-    alpha: 0.2
     autotune: true
   replay_buffer: {max_size: 1_000_000}
   mutation:
@@ -22,7 +21,6 @@ mujoco:
     q_lr: 1e-3
     learning_starts: 5_000
     target_network_frequency: 1
-    alpha: 0.2
     autotune: true
     gamma: 0.99
     tau: 0.005
@@ -47,7 +45,6 @@ atari:
     adam_eps: 1e-4
     learning_starts: 20_000
     target_network_frequency: 8_000
-    alpha: 0.2
     autotune: true
     target_entropy_scale: 0.89
     gamma: 0.99
