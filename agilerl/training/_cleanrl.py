@@ -34,6 +34,7 @@ _OWN = {
         "prioritized_replay_beta": ["algorithm.beta"],
         "prioritized_replay_eps": ["algorithm.prior_eps"],
     },
+    "ppg": {"adv_norm_fullbatch": ["algorithm.advantage_norm"]},
     "trxl": {"init_lr": ["algorithm.lr"], "init_ent_coef": ["algorithm.ent_coef"]},
     "ddpg": _DETERMINISTIC,
     "td3": _DETERMINISTIC,
@@ -45,6 +46,7 @@ _OWN = {
         "update_frequency": ["algorithm.learn_step"],
     },
 }
+_NORMS = {"norm_adv": "minibatch", "adv_norm_fullbatch": "rollout"}
 #: Flags whose meaning depends on other settings, each with the setting that it decides.
 _DERIVED = {"num_steps": "learn_step", "num_minibatches": "batch_size"}
 #: Pairs of keys that decide the same thing, so one that is laid over the other removes it.
@@ -66,10 +68,10 @@ def translate(sections: Sections, preset: Preset) -> Sections:
         if flag not in settings:
             continue
         value = settings.pop(flag)
-        if flag == "norm_adv":
+        if flag in _NORMS:
             if not isinstance(value, bool):
-                raise SettingError(f"norm_adv must be true or false, not {value!r}.")
-            value = "minibatch" if value else "none"
+                raise SettingError(f"{flag} must be true or false, not {value!r}.")
+            value = _NORMS[flag] if value else "none"
         for key in keys:
             section, name = key.split(".")
             if name in sections.setdefault(section, {}):

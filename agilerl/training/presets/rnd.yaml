@@ -6,6 +6,7 @@ default:
     update_epochs: 4
     int_coef: 1.0
     ext_coef: 2.0
+    num_iterations_obs_norm_init: 2
     gamma: 0.99
     gae_lambda: 0.95
     clip_coef: 0.2
