@@ -1,6 +1,29 @@
 """The algorithms. Each is one file: its settings, its networks and its update."""
 
+from agilerl.algorithms.c51 import C51
+from agilerl.algorithms.ddpg import DDPG
 from agilerl.algorithms.dqn import DQN
+from agilerl.algorithms.dqn_rainbow import RainbowDQN
+from agilerl.algorithms.ppg import PPG
 from agilerl.algorithms.ppo import PPO
+from agilerl.algorithms.qdagger import QDagger
+from agilerl.algorithms.rnd import RND
+from agilerl.algorithms.rpo import RPO
+from agilerl.algorithms.sac import SAC
+from agilerl.algorithms.td3 import TD3
+from agilerl.algorithms.trxl import TrXL
 
-__all__ = ["DQN", "PPO"]
+__all__ = [
+    "C51",
+    "DDPG",
+    "DQN",
+    "PPG",
+    "PPO",
+    "RND",
+    "RPO",
+    "SAC",
+    "TD3",
+    "QDagger",
+    "RainbowDQN",
+    "TrXL",
+]
