@@ -123,6 +123,7 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
         return Graph(None, [], [])
     if not isinstance(first, EvolvableNetwork):
         layers = _read_chain(first, -1, 0)
+        layers[0].joined = getattr(first, "_beside", 0)  # a MakeEvolvable's secondary input
         return Graph(None, layers, [[len(layers) - 1]]).checked()
     try:
         graph = Graph(None, _read_chain(first.encoder, -1, 0), [])
