@@ -25,9 +25,9 @@ def change_architecture(agent: Any, method: str, **arguments: Any) -> str | None
     """Apply one mutation method to the agent. Returns what was applied, if anything was."""
     networks = evolving_networks(agent)
     # A target keeps its distance from the network that it follows, entry by entry.
+    targets = {t: s for t, s in agent._targets().items() if getattr(agent, s) in networks}
     lags = {
-        target: {fast: slow - fast for slow, fast in _pairs(agent, target)}
-        for target in agent._targets()
+        target: {fast: slow - fast for slow, fast in _pairs(agent, target)} for target in targets
     }
     before: dict[EvolvableModule, list[Tensor]] = {n: list(n.parameters()) for n in networks}
     change = mutate_together(networks, method, **arguments)
@@ -35,11 +35,14 @@ def change_architecture(agent: Any, method: str, **arguments: Any) -> str | None
         return None
     for optimizer in agent._optimizers().values():
         _carry_state(optimizer, before, change)
-    for target, source in agent._targets().items():
-        setattr(agent, target, copy.deepcopy(getattr(agent, source)).requires_grad_(False))
+    copies: dict[int, Any] = {}  # so that targets share what their sources share
+    for target, source in targets.items():
+        if id(network := getattr(agent, source)) in copies:  # it has two targets
+            copies = {}
+        setattr(agent, target, copy.deepcopy(network, copies).requires_grad_(False))
         for slow, fast in _pairs(agent, target):
             if origin := change.origin(fast):
-                slow += origin.carry(lags[target][origin.tensor])
+                slow.copy_(fast + origin.carry(lags[target][origin.tensor]))
     return change.method
 
 
@@ -48,7 +51,8 @@ def change_activation(agent: Any, activation: str) -> None:
     before: dict[EvolvableModule, list[Tensor]] = {n: list(n.parameters()) for n in networks}
     names = {network: dict(network.named_parameters()) for network in networks}
     for network in [*networks, *(getattr(agent, target) for target in agent._targets())]:
-        network.change_activation(activation, output=False)
+        if isinstance(network, EvolvableModule):
+            network.change_activation(activation, output=False)
     for target in agent._targets():
         getattr(agent, target).requires_grad_(False)
     # PReLU comes and goes with a parameter, and a user's module may rebuild all of its own.
@@ -65,10 +69,9 @@ def change_activation(agent: Any, activation: str) -> None:
 def shift_weights(agent: Any, weight: Tensor, shift: Tensor) -> None:
     """Add `shift` to one of the agent's weights, and to its counterpart in a target network."""
     weight += shift
-    for target in agent._targets():
-        for slow, fast in _pairs(agent, target):
-            if fast is weight:
-                slow += shift
+    pairs = (pair for target in agent._targets() for pair in _pairs(agent, target))
+    for slow in {slow for slow, fast in pairs if fast is weight}:
+        slow += shift
 
 
 def _pairs(agent: Any, target: str) -> list[tuple[Tensor, Tensor]]:

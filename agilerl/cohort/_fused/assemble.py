@@ -27,10 +27,11 @@ class Tape:
     def __init__(self, trace: Trace) -> None:
         self.buffers, self.size = trace.buffers, LANES  # of a tile of registers
         self.settings, self.sums, self.calls = Numbering(), Numbering(), Numbering()
-        self.spans = Numbering()  # of ("optimizer" or "network", name)
+        self.spans = Numbering()  # of ("optimizer" or "network", name), or ("optimizers", names)
         self.parameters = Numbering()  # of (network, name)
         self.kept: set[int] = set()  # the calls that have a backward pass
-        self.stepped = [change.optimizer for change in trace.changes if isinstance(change, Step)]
+        steps = (change for change in trace.changes if isinstance(change, Step))
+        self.stepped = [optimizer for step in steps for optimizer in step.optimizers]
         self._lines: list[tuple[Any, ...]] = []
         by_age: dict[int, dict[int, list[Scalar]]] = {}
         for buffer, scalars in trace.results.items():
@@ -50,10 +51,10 @@ class Tape:
         summed = [part for mean in means.values() for part in mean.operands]
         summed += [step.rows] if step and step.rows else []
         roots = [*summed, *(step.effects if step else ()), *(s for r in rows.values() for s in r)]
-        optimizer = self.spans["optimizer", step.optimizer] if step else NONE
+        trained = self.spans["optimizers", step.optimizers] if step else NONE
         sums = {scalar: self.sums[scalar, len(self._lines)] for scalar in summed}
         if step and step.rows:
-            self._emit(Op.CLEAR, 0, optimizer)
+            self._emit(Op.CLEAR, 0, trained)
         if roots:
             start = len(self._lines)
             self._free, self._registers = 0, dict[Scalar, int]()
@@ -63,13 +64,14 @@ class Tape:
                 self._emit(Op.SUM, 0, number, self._registers[scalar])
             for buffer, row in rows.items():
                 self._emit(Op.STORE, 0, buffer, self._side_by_side(row))
-            self._lines.insert(start, (Op.PASS, 0, len(self._lines) - start, optimizer, 0, 0))
+            self._lines.insert(start, (Op.PASS, 0, len(self._lines) - start, trained, 0, 0))
         for buffer, mean in means.items():
             self._emit(Op.REPORT, 0, buffer, *(sums[part] for part in mean.operands))
         if step:
-            rate = self.settings[Setting("rate", step.optimizer)]
             max_norm = self.settings[step.max_norm] if step.max_norm else NONE
-            self._emit(Op.STEP, rate, optimizer, sums[step.rows] if step.rows else NONE, max_norm)
+            for name in step.optimizers:
+                rate, span = self.settings[Setting("rate", name)], self.spans["optimizer", name]
+                self._emit(Op.STEP, rate, span, sums[step.rows] if step.rows else NONE, max_norm)
 
     def _compute(self, node: Scalar) -> int:
         """Emit the node's instruction, and return the register where its value begins."""

@@ -118,7 +118,7 @@ class FusedBackend(StackedBackend):
     def _adam(self, optimizer: str, rows: Rows, lr: Tensor, max_norm: Tensor | None) -> None:
         if (key := (optimizer, max_norm is None)) not in self._steps:
             clip = None if max_norm is None else Setting("constant", "max_norm")
-            self._steps[key] = self._link(Tape(Trace(changes=[Step(optimizer, [], None, clip)])))
+            self._steps[key] = self._link(Tape(Trace(changes=[Step((optimizer,), [], None, clip)])))
         settings = [lr] if max_norm is None else [lr, max_norm.float().expand_as(lr).contiguous()]
         self._steps[key].run([], settings, rows.array)
 
@@ -146,7 +146,7 @@ class _Layers:
     def __init__(self, backend: FusedBackend, networks: Networks) -> None:
         self._arena, self._members, self._networks = backend.arena, backend.members, networks
         self._widths = networks.graphs[0].output_widths
-        self._features = max(graph.layers[0].inputs for graph in networks.graphs)
+        self._features = max(graph.joined + graph.inputs for graph in networks.graphs)
         self.forward, self.backward = self._build(False), self._build(True)
 
     def _build(self, backward: bool) -> Program:

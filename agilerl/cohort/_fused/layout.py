@@ -43,14 +43,14 @@ class Op(IntEnum):
 
     # Networks, and results.
     FORWARD = auto()  # call a, on the inputs from register b
-    BACKWARD = auto()  # call a, with the outputs' gradients from b. Writes c inputs' too
+    BACKWARD = auto()  # call a, with the outputs' gradients from b. Writes c first inputs' too
     STORE = auto()  # the registers from b, as a row of buffer a
     SUM = auto()  # add register b, over rows, to sum a
     GRADIENT = auto()  # add register c, over rows, to the gradient of entry b of parameter a
 
     # Once for each batch.
-    PASS = auto()  # take all rows through the next a instructions, training optimizer b, or any
-    CLEAR = auto()  # the gradients of optimizer a
+    PASS = auto()  # take all rows through the next a instructions, training span b, or all
+    CLEAR = auto()  # the gradients in span a
     STEP = auto()  # optimizer a at setting `to`, its gradient over sum b and clipped to setting c
     FOLLOW = auto()  # move span a towards span b, by setting c
     REPORT = auto()  # sum b over sum c, to buffer a
@@ -72,14 +72,16 @@ INSTRUCTION = _record("op to a b c", "value")
 BUFFER = _record("address kind width indexed")
 #: `weight` to `shift` are columns of the arena. `source`, `result` and `normed` are offsets in a
 #: tile of activations, and the two slopes in a tile of gradients. `column` is where an output layer
-#: lies among its call's outputs. A layer `joins` if a later one has the same source.
+#: lies among its call's outputs. A layer `joins` if a later one has the same source. Its last
+#: `actions` inputs are the call's first ones, which lie in a tile right after its source.
 LAYER = _record(
     "inputs outputs activation weight bias gain shift "
-    "source result normed source_slope result_slope column joins"
+    "source result normed source_slope result_slope column joins actions"
 )
 #: One member's networks in one call. Its tiles of activations lie in the room at `offset`, `pitch`
-#: apart; with a pitch of 0 they are not kept.
-NETWORK = _record("layers depth offset pitch slope_pitch")
+#: apart; with a pitch of 0 they are not kept. Its inputs are `actions`, which go to `joint` in a
+#: tile of activations and come from `joint_slope` in one of gradients, and then `features`.
+NETWORK = _record("layers depth offset pitch slope_pitch features actions joint joint_slope")
 #: Columns of the arena, and for an optimizer its state.
 SPAN = _record("first width means squares steps step_count", "beta1 beta2 eps")
 JOB = _record(

@@ -37,35 +37,43 @@ class Networks:
 
     def __init__(self, arena: Arena, graphs: Sequence[Graph]) -> None:
         self.graphs = graphs
-        tables, sizes, slope_sizes = zip(
+        tables, sizes, slope_sizes, entrances = zip(
             *(self._tabulate(arena, m, graph) for m, graph in enumerate(graphs)), strict=True
         )
         self.layers = np.array([layer for table in tables for layer in table], LAYER)
+        self.entrances = np.array(entrances)  # [member], the last four fields of a NETWORK
         self.depths = np.array([len(table) for table in tables])
         self.pitches = np.array([_pitch(size) for size in sizes])
         self.slope_pitches = np.array([_pitch(size) for size in slope_sizes])
         self.costs = np.array([sum(d.weight.numel() for d in graph.layers) for graph in graphs])
 
     @staticmethod
-    def _tabulate(arena: Arena, member: int, graph: Graph) -> tuple[list[Any], int, int]:
-        """One member's layers, and the sizes of its tiles of activations and of gradients."""
-        free = free_slope = graph.layers[0].inputs * LANES
+    def _tabulate(arena: Arena, member: int, graph: Graph) -> tuple[list[Any], int, int, Any]:
+        """One member's layers, the sizes of its two kinds of tile, and where its inputs go."""
+        # The actions lie after the results of the layer that they join.
+        beside = {layer.source: layer.joined for layer in graph.layers if layer.joined}
+        joint = (graph.inputs * LANES,) * 2
+        free = free_slope = (graph.inputs + beside.get(-1, 0)) * LANES
         places, table = {-1: (0, 0)}, []
         firsts = np.cumsum([0, *(graph.layers[i].outputs for i in graph.outputs)]) * LANES
         columns = dict(zip(graph.outputs, firsts, strict=False))
         for i, layer in enumerate(graph.layers):
             size, places[i] = layer.outputs * LANES, (free, free_slope)
             source, source_slope = places[layer.source]
+            if i in beside:
+                joint = free + size, free_slope + size
+            wide = size + beside.get(i, 0) * LANES
             table.append(
                 (
                     *(layer.inputs, layer.outputs, list(ACTIVATIONS).index(layer.activation)),
                     *(NONE if t is None else arena.offset(member, t) for t in layer.tensors),
-                    *(source, free, free + size, source_slope, free_slope, columns.get(i, NONE)),
+                    *(source, free, free + wide, source_slope, free_slope, columns.get(i, NONE)),
                     any(later.source == layer.source for later in graph.layers[i + 1 :]),
+                    layer.joined,
                 )
             )
-            free, free_slope = free + 2 * size + LANES, free_slope + size
-        return table, free, free_slope
+            free, free_slope = free + wide + size + LANES, free_slope + wide
+        return table, free, free_slope, (graph.inputs, graph.joined, *joint)
 
 
 class Program:
@@ -109,10 +117,14 @@ class Program:
         self._calls, self._addresses = calls, self._tables["buffers"]["address"]
         self._rooms, self._lock = torch.empty(0, device="cpu"), threading.Lock()
 
-    def _span(self, kind: str, name: str) -> tuple[Any, ...]:
+    def _span(self, kind: str, name: Any) -> tuple[Any, ...]:
         if kind == "network":
             columns = self._arena.spans[name]
             return columns.start, columns.stop - columns.start, *[0] * 7
+        if kind == "optimizers":  # and whatever lies between them, which is cleared before its step
+            spans = [self._arena.moments[each].columns for each in name]
+            first = min(span.start for span in spans)
+            return first, max(span.stop for span in spans) - first, *[0] * 7
         own = self._arena.moments[name]
         state = [tensor.data_ptr() for tensor in (own.means, own.squares, own.steps)]
         return (
@@ -134,6 +146,8 @@ class Program:
                 call.depths.cumsum() - call.depths
             )
             row["depth"], row["offset"] = call.depths, free
+            for name, values in zip((NETWORK.names or ())[-4:], call.entrances.T, strict=True):
+                row[name] = values
             if i in self.tape.kept:
                 row["pitch"], row["slope_pitch"] = call.pitches, call.slope_pitches
                 slopes = max(slopes, TILES * call.slope_pitches.max())

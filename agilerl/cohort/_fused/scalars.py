@@ -184,7 +184,9 @@ def differentiate(loss: Scalar, is_trained: Callable[[Scalar], bool]) -> list[Sc
         elif node.op == Op.FORWARD:
             outputs = graph.parts(node, node.data.outputs)
             given = [graph.lift(slopes.get(output, 0)) for output in outputs]
-            inputs = 0 if needed.isdisjoint(node.operands) else len(node.operands)
+            joined = node.data.joined  # an action's gradient need not pass through the encoder
+            inputs = 0 if needed.isdisjoint(node.operands[:joined]) else joined
+            inputs = inputs if needed.isdisjoint(node.operands[joined:]) else len(node.operands)
             effects.append(graph.node(Op.BACKWARD, [node, *given], inputs))
             passed = graph.parts(effects[-1], inputs)
         elif node.op == Op.PARAMETER:

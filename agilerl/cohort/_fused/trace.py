@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agilerl.cohort._backend import Function
+from agilerl.cohort._backend import Function, Joined
 from agilerl.cohort._cohort import Cohort, by_encoder
 from agilerl.cohort._fused.layout import KINDS, Op
 from agilerl.cohort._fused.scalars import MEAN, Scalar, ScalarGraph, Untraceable, differentiate
@@ -37,6 +37,7 @@ class Buffer(NamedTuple):
 class Call(NamedTuple):
     networks: tuple[str, ...]
     outputs: int
+    joined: int = 0  # how many of its first inputs are an action
 
 
 class Setting(NamedTuple):
@@ -46,7 +47,7 @@ class Setting(NamedTuple):
 
 
 class Step(NamedTuple):
-    optimizer: str
+    optimizers: tuple[str, ...]
     effects: list[Scalar]  # what adds up the gradient
     rows: Scalar | None  # whose sum the gradient is divided by
     max_norm: Setting | None
@@ -137,14 +138,15 @@ class _Tracer:
         return self._symbol(np.reshape(entries, (1, *shape)))  # type: ignore[arg-type]
 
     def forward(self, x: Any, *networks: str) -> tuple[Symbol, ...]:
-        outputs = {}
+        outputs, parts = {}, x[::-1] if isinstance(x, Joined) else (x,)
         for tree in by_encoder(self.lead, networks):
             graph = self._graphs(tree)[0]
             if graph.front is not None:
                 raise Untraceable("its encoder is not dense")
-            if len(inputs := self._row(x)) != graph.layers[0].inputs:
+            inputs = [scalar for part in parts for scalar in self._row(part)]
+            if len(inputs) != graph.joined + graph.inputs:
                 raise Untraceable(f"the input does not fit {tree[0]}")
-            call = Call(tree, sum(graph.output_widths))
+            call = Call(tree, sum(graph.output_widths), graph.joined)
             scalars = iter(self.trace.forward(call, inputs, torch.is_grad_enabled()))
             for name, width in zip(tree, graph.output_widths, strict=True):
                 outputs[name] = self._rows([next(scalars) for _ in range(width)], (width,))
@@ -154,13 +156,16 @@ class _Tracer:
         (value,), (weight,) = self._row(values), [1] if valid is None else self._row(valid)
         return self._symbol([self._graph.mean(value, self._graph.lift(weight))])
 
-    def step(self, optimizer: str, loss: Symbol, max_grad_norm: Symbol | None = None) -> None:
+    def step(
+        self, optimizer: str | tuple[str, ...], loss: Symbol, max_grad_norm: Symbol | None = None
+    ) -> None:
         (mean,) = loss.scalars
         if not mean.differentiable:
             raise Untraceable("its loss has no gradient")
         if mean.op != MEAN or mean.age != len(self.trace.changes) or self.lead._replicas:
             raise Untraceable("its loss is not this process's mean over the present outputs")
-        trained = set(trained_by(self.lead, getattr(self.lead, optimizer)))
+        optimizers = (optimizer,) if isinstance(optimizer, str) else optimizer
+        trained = {n for o in optimizers for n in trained_by(self.lead, getattr(self.lead, o))}
 
         def is_trained(node: Scalar) -> bool:
             names = node.data.networks if node.op == Op.FORWARD else node.data[:1]
@@ -168,7 +173,9 @@ class _Tracer:
 
         total, rows = mean.operands
         max_norm = None if max_grad_norm is None else _plain_setting(max_grad_norm)
-        self.trace.changes.append(Step(optimizer, differentiate(total, is_trained), rows, max_norm))
+        self.trace.changes.append(
+            Step(optimizers, differentiate(total, is_trained), rows, max_norm)
+        )
 
     def follow(self, target: str, source: str, tau: Symbol) -> None:
         self.trace.changes.append(Follow(target, source, _plain_setting(tau)))

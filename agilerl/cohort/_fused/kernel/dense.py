@@ -106,17 +106,18 @@ def _unactivate(layer: Record, values: Array, tile: Array, dy: Array, sums: Arra
 
 
 @subroutine
-def _pass_back(layer: Record, values: Array, slopes: Array) -> None:
-    dx, dz = slopes.vectors(layer.source_slope), slopes.vectors(layer.result_slope)
+def _pass_back(layer: Record, values: Array, slopes: Array, skipped: Value) -> None:
+    dx, dz = slopes.vectors(layer.source_slope) + skipped, slopes.vectors(layer.result_slope)
 
     def put(i: Value, result: Value) -> None:
         for joins in either(layer.joins != 0):
             dx[i] = dx[i] + result if joins else result
 
     def terms() -> Iterator[tuple[Array, Value]]:
-        return ((values + layer.weight + o * layer.inputs, dz[o]) for o in loop(layer.outputs))
+        weight = values + layer.weight + skipped
+        return ((weight + o * layer.inputs, dz[o]) for o in loop(layer.outputs))
 
-    product(layer.inputs, terms, 1, put)
+    product(layer.inputs - skipped, terms, 1, put)
 
 
 @subroutine
@@ -161,17 +162,17 @@ def backward(
     tiles: Value,
     scratch: Array,
     trained: Value,
-    to_source: Value,
+    skipped: Value,
 ) -> None:
-    """Add the layer's own gradients if it is `trained`, and pass the gradient on to its source."""
+    """Add the layer's own gradients if it is `trained`, and its inputs' but the `skipped` first."""
     sums = scratch.vectors() + TILES * LANES
     for i in loop(3 * layer.outputs):
         sums[i] = 0
     for t in loop(tiles):
         tile, own = activations + t * network.pitch, slopes + t * network.slope_pitch
         _unactivate(layer, values, tile, own.vectors(layer.result_slope), sums)
-        with when(to_source):
-            _pass_back(layer, values, own)
+        with when(skipped < layer.inputs):
+            _pass_back(layer, values, own, skipped)
     with when(trained):
         for o in loop(layer.outputs):
             grads[layer.bias + o] += total(sums[3 * o])

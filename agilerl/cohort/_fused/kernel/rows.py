@@ -163,10 +163,11 @@ class Chunk:
                     target[(self.position + lane) * buffer.width + column] = source[column * LANES]
 
     def _forward(self, network: Record, code: Record) -> None:
-        features = Record(LAYER, network.layers).inputs
         for t in loop(self.tiles):
             registers, tile = self._tile(t), self.room + network.offset + t * network.pitch
-            _copy(tile.vectors(), registers.vectors(code.b), features)
+            inputs = registers.vectors(code.b)
+            _copy(tile.vectors(network.joint), inputs, network.actions)
+            _copy(tile.vectors(), inputs + network.actions, network.features)
             for depth in loop(network.depth):
                 layer = Record(LAYER, network.layers, depth)
                 dense.forward(layer, self.member.values, tile)
@@ -174,22 +175,34 @@ class Chunk:
                     outputs = registers.vectors(code.to + layer.column)
                     _copy(outputs, tile.vectors(layer.result), layer.outputs)
 
+    def _trains(self, layer: Record) -> Value:
+        return (self.trained[0] <= layer.weight) & (layer.weight < self.trained[1])
+
     def _backward(self, network: Record, code: Record) -> None:
-        slopes, (first, last) = self.room + self.job.slopes, self.trained
+        """As far back as a layer is trained, or reads an input whose gradient is wanted."""
+        slopes, whole = self.room + self.job.slopes, code.c > network.actions
+        layers = Variable(0)
         for done in loop(network.depth):
+            layer = Record(LAYER, network.layers, network.depth - 1 - done)
+            wanted = whole | self._trains(layer) | ((code.c != 0) & (layer.actions != 0))
+            layers.set(where(wanted, done + 1, layers))
+        for done in loop(layers):
+            lowest = Record(LAYER, network.layers, network.depth - layers)
             layer = Record(LAYER, network.layers, network.depth - 1 - done)
             for t in loop(where(layer.column != NONE, self.tiles, 0)):
                 own = slopes.vectors(t * network.slope_pitch + layer.result_slope)
                 _copy(own, self._tile(t).vectors(code.b + layer.column), layer.outputs)
+            unwanted = layer.inputs - where(code.c != 0, layer.actions, 0)
             dense.backward(
                 *(layer, network, self.member.values, self.member.grads),
                 *(self.room + network.offset, slopes, self.tiles, self.room + self.job.scratch),
-                trained=(first <= layer.weight) & (layer.weight < last),
-                to_source=(code.c != 0) | (layer.source != 0),
+                trained=self._trains(layer),
+                skipped=where(whole | (layer.source >= lowest.result), 0, unwanted),
             )
-        features = Record(LAYER, network.layers).inputs  # an encoder may be narrower than others'
         for t in loop(where(code.c != 0, self.tiles, 0)):
-            inputs = self._tile(t).vectors(code.to)
-            _copy(inputs, slopes.vectors(t * network.slope_pitch), features)
-            for unused in loop(code.c, start=features):
+            inputs, own = self._tile(t).vectors(code.to), slopes + t * network.slope_pitch
+            _copy(inputs, own.vectors(network.joint_slope), network.actions)
+            _copy(inputs + network.actions, own.vectors(), where(whole, network.features, 0))
+            # An encoder may be narrower than others'.
+            for unused in loop(code.c, start=network.actions + network.features):
                 inputs[unused] = 0
