@@ -14,7 +14,7 @@ from agilerl.algorithms.core._actor_critic import ActorCritic
 from agilerl.cohort._backend import Joined
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
-from agilerl.losses._actor_critic import bootstrapped, smoothed
+from agilerl.losses._actor_critic import smoothed
 from agilerl.networks.actors import _RANGES
 from agilerl.spaces._actions import to_env, to_space
 from agilerl.spaces._observations import as_tensor
@@ -108,10 +108,8 @@ class DeterministicPolicyGradient(ActorCritic):
             (action,) = cohort.forward(batch.next_obs, "actor_target")
             action = smoothed(action, torch.randn_like(action), deviation, clip, cohort.lead._range)
             value = cls._lowest(cohort, Joined(batch.next_obs, action), *cls._CRITICS.values())
-            gamma = cohort.setting("gamma")[:, None]
-            target = bootstrapped(batch.reward, batch.terminated, value.squeeze(-1), gamma)
         values = cohort.forward(Joined(batch.obs, batch.action), *cls._CRITICS)
-        return (cls._regress(cohort, [value.squeeze(-1) for value in values], target),)
+        return (cls._regress(cohort, batch, values, value.squeeze(-1)),)
 
     @classmethod
     def _improve(cls, cohort: Cohort, fields: dict[str, Any]) -> tuple[Tensor]:

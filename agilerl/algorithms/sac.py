@@ -17,12 +17,7 @@ from agilerl.algorithms.core._optimizers import Trains
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._backend import Joined
 from agilerl.cohort._cohort import Cohort
-from agilerl.losses._actor_critic import (
-    bootstrapped,
-    expectation,
-    squashed_sample,
-    temperature_loss,
-)
+from agilerl.losses._actor_critic import expectation, squashed_sample, temperature_loss
 from agilerl.losses._value import best_action
 from agilerl.networks.actors import SquashedGaussianActor, StochasticActor
 from agilerl.spaces._actions import check_action_space, from_space, to_env, to_space
@@ -190,14 +185,12 @@ class SAC(ActorCritic):
         with torch.no_grad():
             value, entropy = cls._assess(cohort, batch.next_obs, batch.next_mask, *targets)
             value = value + cohort.parameter("temperature", "log_alpha").exp() * entropy
-            gamma = cohort.setting("gamma")[:, None]
-            target = bootstrapped(batch.reward, batch.terminated, value, gamma)
         if cohort.lead._discrete:
             each = cohort.forward(batch.obs, *cls._CRITICS)
             values = tuple(q.gather(-1, batch.action[..., None]) for q in each)
         else:
             values = cohort.forward(Joined(batch.obs, batch.action), *cls._CRITICS)
-        return (cls._regress(cohort, [value.squeeze(-1) for value in values], target),)
+        return (cls._regress(cohort, batch, values, value),)
 
     @classmethod
     def _improve(cls, cohort: Cohort, fields: dict[str, Any]) -> tuple[Tensor, ...]:

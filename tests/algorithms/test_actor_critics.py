@@ -62,6 +62,9 @@ def test_td3s_critics_both_learn_from_the_lower_target(backend):
     constant(agent, critic_1=[7], critic_2=[3], critic_target_1=[8], critic_target_2=[4])
     # The targets are 1 + 0.5 * 4 and 2.
     assert agent.learn(two_rows()) == (None, pytest.approx((16 + 25) / 2 + (0 + 1) / 2))
+    constant(agent, critic_1=[7], critic_2=[3])
+    extras = {"weights": [[2.0], [0.0]], "discount": [[0.25], [0.25]]}
+    assert agent.learn(two_rows(**extras))[1] == pytest.approx(2 * (25 + 1) / 2)
 
 
 @each_backend
@@ -176,13 +179,11 @@ def test_the_loops_updates_are_each_members_own_calls_of_learn(name, backend):
         batches = [np.random.randint(50, size=(n, 7 + m)) for m, n in enumerate(owed)]
         sums = subject.cls._replay(cohort, rows, Schedule.of(batches))
         for m, agent in enumerate(alone):
-            named = [
-                agent._named_losses(agent.learn({k: v[index] for k, v in rows.items()}))
-                for index in batches[m]
-            ]
-            for key in "critic_loss", "actor_loss":
-                total = sum(each[key] for each in named)
-                assert sums[key][m].item() == pytest.approx(total, rel=1e-3, abs=1e-4)
+            losses = [agent.learn({k: v[index] for k, v in rows.items()}) for index in batches[m]]
+            every = getattr(agent, "policy_freq", None) or agent.policy_frequency
+            own = [every * sum(a or 0 for a, _ in losses), sum(c for _, c in losses)]
+            together = [sums[key][m].item() for key in ("actor_loss", "critic_loss")]
+            assert together == pytest.approx(own, rel=1e-3, abs=1e-4)
     for member, agent in zip(members, alone, strict=True):
         assert member.learn_counter == agent.learn_counter
         assert_same(member, agent, tolerance=1e-3)
@@ -309,10 +310,10 @@ def test_overridden_methods_are_honoured_in_the_loop(name, monkeypatch):
             calls.add("soft_update")
 
     monkeypatch.setattr(subject, "cls", Mine)
-    env, seen = vector_env(lambda: Anything(VECTOR, BOUNDED)), []
+    env = vector_env(lambda: Anything(VECTOR, BOUNDED))
     (agent,) = subject.population(env, 1)
     before = copy.deepcopy(agent.critic_target_1.state_dict())
-    _, fitnesses = subject.train(env, [agent], max_steps=32, evo_steps=32, callback=seen.append)
+    _, fitnesses = subject.train(env, [agent], max_steps=32, evo_steps=32)
     assert (calls, fitnesses) == ({True, False, 0.5, "soft_update"}, [[5 * (3 + 3)]])
     assert_close(agent.critic_target_1.state_dict(), before)
 

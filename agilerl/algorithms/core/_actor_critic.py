@@ -18,6 +18,7 @@ from agilerl.cohort._member import own_parts, parameters_of
 from agilerl.cohort._schedule import Schedule
 from agilerl.components._batches import ReplayBatch
 from agilerl.errors import SettingError
+from agilerl.losses._actor_critic import bootstrapped
 from agilerl.modules.dummy import DummyEvolvable
 from agilerl.networks.base import EvolvableNetwork
 from agilerl.networks.q_networks import ContinuousQNetwork, QNetwork, _without_layer_norm
@@ -142,12 +143,18 @@ class ActorCritic(RLAlgorithm):
         return reduce(torch.minimum, cohort.forward(x, *critics))
 
     @classmethod
-    def _regress(cls, cohort: Cohort, values: Sequence[Tensor], target: Tensor) -> Tensor:
-        """A step of each critic towards `target` [member, row]. Returns their summed errors."""
+    def _regress(
+        cls, cohort: Cohort, batch: ReplayBatch, values: Sequence[Tensor], next_value: Tensor
+    ) -> Tensor:
+        """A step of each critic, whose `values` are [member, row, 1]. Returns the summed errors."""
+        discount = cohort.setting("gamma")[:, None] if batch.discount is None else batch.discount
+        target = bootstrapped(batch.reward, batch.terminated, next_value, discount)
         if cohort.lead._has_own_criterion():
-            loss = sum(cohort.lead.criterion(value.T, target.T) for value in values)[None]  # type: ignore[index]
+            each = [cohort.lead.criterion(value[0], target.T)[None] for value in values]
+            loss = reduce(torch.add, each)
         else:
-            loss = cohort.mean(reduce(torch.add, [(value - target).square() for value in values]))
+            errors = reduce(torch.add, [(value[..., 0] - target).square() for value in values])
+            loss = cohort.mean(errors if batch.weights is None else errors * batch.weights)
         cohort.step(tuple(f"{name}_optimizer" for name in cls._CRITICS), loss)
         return loss.detach()
 
@@ -223,14 +230,6 @@ class ActorCritic(RLAlgorithm):
         if self._targets_follow(self.learn_counter):
             self._follow(cohort)
         return sum(losses) / len(losses) if losses else None, critic_loss.item()
-
-    def _named_losses(self, result: Any) -> dict[str, float]:
-        """What an overridden `learn` returned, as terms of the sums that `_replay` gives."""
-        if not (isinstance(result, tuple) and len(result) == 2):
-            return {}
-        weight = self._actor_steps(self.learn_counter) / self._actor_rate() or 1
-        actor, critic = (0.0 if loss is None else float(loss) for loss in result)
-        return {"critic_loss": critic, "actor_loss": weight * actor}
 
     @torch.no_grad()
     def soft_update(self, net: nn.Module, target: nn.Module) -> None:
