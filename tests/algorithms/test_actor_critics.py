@@ -359,7 +359,7 @@ ENDLESS = spaces.Box(-np.inf, np.inf, (2,))
         (TD3, {"expl_noise": [0.1, 0.1, 0.1]}, r"expl_noise has shape \(3,\)"),
         (TD3, {"expl_noise": [0.1, -1]}, "Each entry of expl_noise must be a number of at least 0"),
         (TD3, {"policy_freq": 0}, "policy_freq must be a whole number"),
-        (TD3, {"net_config": {"recurrent": True}}, "TD3 cannot be recurrent"),
+        (TD3, {"net_config": {"recurrent": True}}, "cannot make this algorithm recurrent"),
         (SAC, {"alpha": 0}, "alpha must be a number above 0"),
         (SAC, {"action_space": CHOICE, "net_config": {"actions_at_input": True}}, "needs a Box"),
     ],

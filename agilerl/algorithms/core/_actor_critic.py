@@ -81,10 +81,10 @@ class ActorCritic(RLAlgorithm):
         critics = [None] * count if critics is None else critics
         if not isinstance(critics, (list, tuple)) or len(critics) != count:
             raise SettingError(f"critic_networks must be a list of {count} networks.")
+        # A network that is given twice becomes two.
+        critics = [copy.deepcopy(c) if c in critics[:i] else c for i, c in enumerate(critics)]
         actor, *critics = self._own_copies(actor, *critics)
         settings = domain.network_settings(self.net_config, ContinuousQNetwork)
-        if settings.pop("recurrent", False):
-            raise SettingError(f"{self.algo} cannot be recurrent. Leave `recurrent` out.")
         joining = {"actions_at_input": True} if settings.pop("actions_at_input", False) else {}
         if joining and not takes_actions:
             raise SettingError("actions_at_input needs a Box action space. Leave it out.")
@@ -98,14 +98,14 @@ class ActorCritic(RLAlgorithm):
         actor = new_actor(*both, **settings) if actor is None else actor
         head = settings.pop("head_config", None) or {"hidden_size": [64], "min_mlp_nodes": 16}
         settings["head_config"] = {**head, "output_activation": None}
-        for position, (name, critic) in enumerate(zip(self._CRITICS, critics, strict=True)):
+        for name, critic in zip(self._CRITICS, critics, strict=True):
             if critic is None:
                 kind: Any = ContinuousQNetwork if takes_actions else QNetwork
                 critic = kind(*both, **settings, **joining)
-            elif critic in critics[:position]:
-                critic = copy.deepcopy(critic)
             elif takes_actions:
                 _check_takes_actions(critic)
+                if hasattr(critic, "_take_actions"):  # a MakeEvolvable
+                    critic._take_actions(self.action_dim)
             setattr(self, name, critic)
         self.actor = actor  # after the critics, so that a shared encoder is theirs
         own = [getattr(self, name) for name in self._CRITICS]

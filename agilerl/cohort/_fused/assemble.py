@@ -68,9 +68,10 @@ class Tape:
         for buffer, mean in means.items():
             self._emit(Op.REPORT, 0, buffer, *(sums[part] for part in mean.operands))
         if step:
+            rates = [self.settings[Setting("rate", name)] for name in step.optimizers]
             max_norm = self.settings[step.max_norm] if step.max_norm else NONE
-            for name in step.optimizers:
-                rate, span = self.settings[Setting("rate", name)], self.spans["optimizer", name]
+            for name, rate in zip(step.optimizers, rates, strict=True):
+                span = self.spans["optimizer", name]
                 self._emit(Op.STEP, rate, span, sums[step.rows] if step.rows else NONE, max_norm)
 
     def _compute(self, node: Scalar) -> int:
