@@ -231,7 +231,6 @@ class ActorCritic(RLAlgorithm):
             self._follow(cohort)
         return sum(losses) / len(losses) if losses else None, critic_loss.item()
 
-    @torch.no_grad()
     def soft_update(self, net: nn.Module, target: nn.Module) -> None:
         """Move `target` a fraction `tau` towards `net`."""
         for name, source in self._TARGETS.items():
@@ -241,7 +240,7 @@ class ActorCritic(RLAlgorithm):
                 cohort.follow(name, source, cohort.setting("tau"))
                 return
         for slow, fast in zip(target.parameters(), net.parameters(), strict=True):
-            slow.lerp_(fast, self.tau)
+            slow.data.lerp_(fast.data, self.tau)
 
     def test(
         self, env: Any, swap_channels: bool = False, max_steps: int | None = None, loop: int = 3
