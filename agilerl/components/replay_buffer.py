@@ -129,6 +129,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     A new row gets `max_priority`, the highest so far.
     """
 
+    max_priority: float
+
     def __init__(
         self,
         max_size: int,
@@ -140,7 +142,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self.alpha = _number("alpha", alpha)
         self._reset_priorities()
 
-    def sample(self, batch_size: int, beta: float = 0.4) -> TensorDict:  # type: ignore[override]
+    def sample(self, batch_size: int, beta: float = 0.4) -> TensorDict:
         """`batch_size` rows, with replacement, and their `idxs` and importance `weights`: (B, 1).
 
         The rarest row in the buffer has a weight of 1. With `beta=1` the weights undo the bias.
@@ -170,7 +172,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         capacity = 1 << (self.max_size - 1).bit_length()
         check_room(self.max_size, 32 * capacity, "cpu")
         self.sum_tree, self.min_tree = SumSegmentTree(capacity), MinSegmentTree(capacity)
-        self.max_priority: float = 1.0
+        self.max_priority = 1.0
 
     def _lower_max_priority(self) -> None:
         """To the highest that a row still has. A diverging member can leave it far too high."""
@@ -204,6 +206,11 @@ class MultiStepReplayBuffer(ReplayBuffer):
     sum, and its `discount` is `gamma` to the power of their number.
     """
 
+    n_step: int
+    gamma: float
+    _windows: Windows
+    _source: ReplayBuffer | None  # whose rows it shows, in place of its own
+
     def __init__(
         self,
         max_size: int,
@@ -216,8 +223,7 @@ class MultiStepReplayBuffer(ReplayBuffer):
         if not isinstance(n_step, Real) or not float(n_step) >= 1 or n_step % 1:
             raise SettingError(f"n_step must be a whole number of at least 1, not {n_step!r}.")
         self.n_step, self.gamma = int(float(n_step)), _number("gamma", gamma, most=1)
-        self._windows = Windows()
-        self._source: ReplayBuffer | None = None  # whose rows it shows, in place of its own
+        self._windows, self._source = Windows(), None
 
     def add(self, data: Any) -> TensorDict | None:
         """Take one step of every environment, always in the same order.

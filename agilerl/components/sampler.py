@@ -43,6 +43,8 @@ class Sampler:
     def sample_standard(self, batch_size: int, return_idx: bool = False) -> TensorDict:
         return self._loaded(self.memory.sample(batch_size, return_idx), batch_size)
 
+    sample_distributed = sample_standard
+
     def sample_per(self, batch_size: int, beta: float = 0.4) -> TensorDict:
         if not isinstance(self.memory, PrioritizedReplayBuffer):
             raise SettingError("sample_per needs a PrioritizedReplayBuffer.")

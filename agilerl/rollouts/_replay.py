@@ -108,7 +108,7 @@ class Replayer:
         for members in [active] if self._shared else active[:, None]:
             memory: Any = self._memories[members[0]]
             if self._weighted:
-                slots, weights = memory._draw_weighted(sizes[members], [betas[m] for m in members])
+                slots, weights = memory._draw_weighted(sizes[members], np.take(betas, members))
                 parts.append(memory._take(slots) | {("weights",): weights.to(memory.device)})
             else:
                 slots = np.concatenate([memory._draw(size)[0] for size in sizes[members]])

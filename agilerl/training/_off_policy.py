@@ -30,6 +30,7 @@ from agilerl.rollouts._replay import Replayer, check_can_use
 from agilerl.training._memory import FOR_REPLAY, FOR_UPDATES
 from agilerl.training._saved_replay import SavedBuffers
 from agilerl.training._schedules import scheduled
+from agilerl.training._teaching import note_returns, teach
 from agilerl.training._trainer import Progress, Trained, Trainer
 
 #: For a member that has no `n_step` or `beta` of its own.
@@ -131,6 +132,7 @@ class OffPolicyTrainer(Trainer):
         return (np.sum(counts, axis=0) / np.sum(counts)).tolist() if counts else None
 
     def train(self, group: Group, steps: int, progress: Progress) -> list[Trained]:
+        teach(self, group)
         cohort, memories, num_envs = group.cohort, self.memories(group), self.num_envs
         lead, length = cohort.lead, max(1, steps // num_envs)
         recorder = Recorder(cohort, memories, self.swap_channels, self._n_step is not None)
@@ -168,6 +170,8 @@ class OffPolicyTrainer(Trainer):
                 step = lanes.finish_step()
                 acted_on(cohort, obs, step.valid)
                 ended, due = step.terminated | step.truncated, pace.due(t)
+                if ended.any():
+                    note_returns(cohort, lanes.scores)
                 with FOR_REPLAY:
                     recorder.note(seen, mask, kept, step)
                     if due or t == length - 1:
