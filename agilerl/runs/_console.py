@@ -1,5 +1,6 @@
 """Progress on the console: a bar and tables on a terminal, plain lines anywhere else."""
 
+import io
 import math
 import sys
 from typing import Any, TextIO
@@ -65,6 +66,13 @@ class ConsoleReporter:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+
+def table_text(members: list[MemberRecord]) -> str:
+    """The table that a terminal shows, without colours."""
+    text = io.StringIO()
+    Console(file=text, width=100, force_jupyter=False, color_system=None).print(_table(members))
+    return text.getvalue().rstrip()
 
 
 def _table(members: list[MemberRecord]) -> Table:

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from agilerl.errors import SettingError, require
 from agilerl.runs._scalars import scalars
@@ -17,6 +16,12 @@ class TensorBoardReporter:
         require("tensorboard", extra="tensorboard")
         self.folder = os.path.expanduser(folder)
         self._writer: Any = None
+
+    @classmethod
+    def of_experiment(cls, log_dir: str | os.PathLike[str] | None, name: str) -> Self:
+        """In a folder of its own under `log_dir`, since TensorBoard reads a folder as one run."""
+        name = f"{name.replace('/', '-')}-{time.strftime('%m%d%Y%H%M%S')}"
+        return cls(os.path.join(log_dir or "tensorboard_logs", name))
 
     def start(self, steps: int, max_steps: int) -> None:
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -36,13 +41,10 @@ class TensorBoardReporter:
         pass
 
     def generation(self, record: GenerationRecord) -> None:
-        self.write(scalars(record), record.total_steps)
-
-    def write(self, values: Mapping[str, float], step: int) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
 
-        event = Event(wall_time=time.time(), step=step)
-        for tag, value in values.items():
+        event = Event(wall_time=time.time(), step=record.total_steps)
+        for tag, value in scalars(record).items():
             event.summary.value.add(tag=tag, simple_value=float(value))
         self._writer.add_event(event)
         self._writer.flush()

@@ -1,11 +1,11 @@
 """Mirror a run to Weights & Biases, under AgileRL's metric names."""
 
 import math
-import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from agilerl.errors import SettingError, require
+from agilerl.runs._scalars import finite_mean
 from agilerl.runs.records import GenerationRecord
 
 
@@ -75,11 +75,11 @@ def _metrics(record: GenerationRecord) -> dict[str, Any]:
         "generation": record.generation,
         "steps_per_agent": record.steps,
         "fps": record.steps_per_second,
-        "eval/mean_fitness": _mean(fitness),
+        "eval/mean_fitness": finite_mean(fitness),
         "eval/best_fitness": max(fitness, default=None),
         "eval/best_fitness_so_far": record.best_fitness,
-        "train/mean_score": _mean(member.score for member in members),
-        "train/mean_entropy": _mean(member.losses.get("entropy") for member in members),
+        "train/mean_score": finite_mean(member.score for member in members),
+        "train/mean_entropy": finite_mean(member.losses.get("entropy") for member in members),
     }
     for slot, member in enumerate(members):
         metrics[f"eval/agent_{slot}_fitness"] = member.fitness
@@ -88,8 +88,3 @@ def _metrics(record: GenerationRecord) -> dict[str, Any]:
     for action, share in enumerate(record.action_shares or ()):
         metrics[f"train/action_{action}"] = share
     return {name: value for name, value in metrics.items() if value is not None}
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    finite = [value for value in values if value is not None and math.isfinite(value)]
-    return statistics.fmean(finite) if finite else None

@@ -14,13 +14,16 @@ from agilerl.ranks._world import join
 from agilerl.runs._console import ConsoleReporter
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
+from agilerl.runs._tensorboard import TensorBoardReporter
 from agilerl.runs._wandb import WandbReporter
 from agilerl.storage._archive import StrPath
 from agilerl.training._loop import Generation, run_generations
 from agilerl.training._population import Population
 from agilerl.training._trainer import Trainer
 
-_TARGET_WINDOW = 10
+TARGET_WINDOW = 10
+#: Arguments as AgileRL 2.9 spells them.
+_LATER_NAMES = {"init_hp": "INIT_HP", "mut_p": "MUT_P", "selection_strategy": "tournament"}
 
 
 def _without_suffix(path: StrPath) -> str:
@@ -29,6 +32,19 @@ def _without_suffix(path: StrPath) -> str:
 
 def save_elite_agent(elite: Any, path: StrPath | None, env_name: str, algo: str) -> None:
     elite.save_checkpoint(_without_suffix(path or f"{env_name}-elite_{algo}") + ".pt")
+
+
+def run_name(env_name: str, algo: str) -> str:
+    return f"{env_name}-EvoHPO-{algo}-{time.strftime('%m%d%Y%H%M%S')}"
+
+
+def wandb_reporter(
+    name: str, config: Mapping[str, Any], api_key: str | None, wandb_kwargs: dict[str, Any] | None
+) -> WandbReporter:
+    options = dict(wandb_kwargs or {})
+    project = options.pop("project", "AgileRL")
+    options |= options.pop("addl_args", None) or {}
+    return WandbReporter(name, config, project, api_key=api_key, init_kwargs=options)
 
 
 @dataclass
@@ -54,19 +70,27 @@ class ClassicRun:
     accelerator: Any
     wandb_api_key: str | None
     wandb_kwargs: dict[str, Any] | None
-    callback: Callable[[Generation], object] | None
-    run_dir: StrPath | None
-    resume: bool
+    callback: Callable[[Generation], object] | None = None
+    run_dir: StrPath | None = None
+    resume: bool = False
+    tensorboard: bool = False
+    tensorboard_log_dir: StrPath | None = None
 
     def __post_init__(self) -> None:
-        self.name = f"{self.env_name}-EvoHPO-{self.algo}-{time.strftime('%m%d%Y%H%M%S')}"
+        self.name = run_name(self.env_name, self.algo)
         self.checkpoint = OPTIONAL_COUNT.check("checkpoint", self.checkpoint)
         if self.resume and self.run_dir is None:
             raise SettingError("resume=True needs run_dir, the folder of the run to continue.")
 
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        return cls(**{entry.name: arguments[entry.name] for entry in fields(cls)})
+        own = {entry.name: arguments[entry.name] for entry in fields(cls)}
+        for later, classic in _LATER_NAMES.items():
+            if arguments[later] is not None:
+                if own[classic] is not None:
+                    raise SettingError(f"{later} and {classic} are the same argument. Give one.")
+                own[classic] = arguments[later]
+        return cls(**own)
 
     def train(self, pop: Sequence[Any], trainer: Trainer) -> tuple[list[Any], list[list[Any]]]:
         world = join()
@@ -115,9 +139,6 @@ class ClassicRun:
     def _reporters(self) -> list[Reporter]:
         reporters: list[Reporter] = [ConsoleReporter()] if self.verbose else []
         if self.wb:
-            options = dict(self.wandb_kwargs or {})
-            project = options.pop("project", "AgileRL")
-            options |= options.pop("addl_args", None) or {}
             config = {
                 "algo": self.algo,
                 "env": self.env_name,
@@ -125,16 +146,17 @@ class ClassicRun:
                 **(self.MUT_P or {}),
             }
             reporters.append(
-                WandbReporter(
-                    self.name, config, project, api_key=self.wandb_api_key, init_kwargs=options
-                )
+                wandb_reporter(self.name, config, self.wandb_api_key, self.wandb_kwargs)
             )
+        if self.tensorboard:
+            name = f"{self.env_name}-{self.algo}"
+            reporters.append(TensorBoardReporter.of_experiment(self.tensorboard_log_dir, name))
         return reporters
 
     def _is_solved(self, population: Population) -> bool:
         if self.target is None:
             return False
-        recent = population.each(lambda agent: recent_fitness(agent.fitness, _TARGET_WINDOW))
+        recent = population.each(lambda agent: recent_fitness(agent.fitness, TARGET_WINDOW))
         return all(fitness > self.target for fitness in recent)
 
     def _save_elite(self, elite: Any) -> None:

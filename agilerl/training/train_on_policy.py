@@ -46,6 +46,11 @@ def train_on_policy(
     run_dir: StrPath | None = None,
     resume: bool = False,
     env_workers: int | None = None,
+    init_hp: dict[str, Any] | None = None,
+    mut_p: dict[str, Any] | None = None,
+    selection_strategy: TournamentSelection | None = None,
+    tensorboard: bool = False,
+    tensorboard_log_dir: StrPath | None = None,
 ) -> tuple[list[Any], list[list[Any]]]:
     """Evolve a population of on-policy agents until one has taken `max_steps` steps.
 
@@ -53,6 +58,8 @@ def train_on_policy(
     each generation and can stop the run. With `run_dir` the run is saved there after each
     generation, and with `resume=True` as well it goes on from the run that it finds there.
     `env_workers` processes step the environments: 0 keeps them in this one, and None measures.
+    `init_hp`, `mut_p` and `selection_strategy` are later names for `INIT_HP`, `MUT_P` and
+    `tournament`.
     """
     run = ClassicRun.from_arguments(locals())
     trainer = OnPolicyTrainer(

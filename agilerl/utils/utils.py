@@ -1,6 +1,5 @@
 """AgileRL's helpers for building populations and environments."""
 
-import difflib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,9 +9,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from agilerl.algorithms import DQN, PPO
 from agilerl.algorithms.core.registry import HyperparameterConfig
-from agilerl.errors import SettingError, unknown_name
+from agilerl.errors import SettingError
 from agilerl.ranks._launch import local_rank
 from agilerl.ranks._world import ALONE, World, join
 from agilerl.spaces._observations import channels_first_space
@@ -20,6 +18,9 @@ from agilerl.storage._archive import StrPath
 from agilerl.training._classic import save_elite_agent
 from agilerl.training._memory import FOR_MEMBERS
 from agilerl.training._population import Population
+from agilerl.training._settings import arguments_of
+from agilerl.utils._init_hp import find_class, settings_from
+from agilerl.utils._loggers import init_loggers
 from agilerl.vector._recipe import Recipe, check_box2d
 
 __all__ = [
@@ -27,23 +28,14 @@ __all__ = [
     "create_population",
     "default_progress_bar",
     "gather_tensor",
+    "init_loggers",
+    "make_skill_vect_envs",
     "make_vect_envs",
     "observation_space_channels_to_first",
     "print_hyperparams",
+    "run_selection_and_mutation",
     "tournament_selection_and_mutation",
 ]
-
-_SHARED_KEYS = ("BATCH_SIZE", "LR", "LEARN_STEP", "GAMMA")
-_PPO_KEYS = (
-    *("GAE_LAMBDA", "ACTION_STD_INIT", "CLIP_COEF", "ENT_COEF", "VF_COEF", "MAX_GRAD_NORM"),
-    *("TARGET_KL", "UPDATE_EPOCHS", "SHARE_ENCODERS", "RECURRENT", "USE_ROLLOUT_BUFFER"),
-    *("BPTT_SEQUENCE_TYPE", "MAX_SEQ_LEN"),
-)
-#: For each algorithm: its class, its INIT_HP keys, and the defaults that differ from the class's.
-_ALGORITHMS: dict[str, tuple[Any, tuple[str, ...], dict[str, Any]]] = {
-    "PPO": (PPO, _SHARED_KEYS + _PPO_KEYS, {"action_std_init": 0.6}),
-    "DQN": (DQN, (*_SHARED_KEYS, "TAU", "DOUBLE", "CUDAGRAPHS"), {}),
-}
 
 
 def create_population(
@@ -72,15 +64,9 @@ def create_population(
 
     With an accelerator, every rank must call this, and each gets rank 0's agents.
     """
-    if algo not in _ALGORITHMS:
-        raise unknown_name("algorithm", algo, _ALGORITHMS)
-    cls, keys, defaults = _ALGORITHMS[algo]
-    INIT_HP = INIT_HP or {}
-    for key in INIT_HP:  # scripts keep keys of their own here, so only a near miss is pointed out
-        near = difflib.get_close_matches(str(key).upper(), keys, n=1, cutoff=0.88)
-        if near and near[0] not in INIT_HP:
-            warnings.warn(f"{algo} does not read {key!r}. Did you mean {near[0]!r}?", stacklevel=2)
-    settings = defaults | {key.lower(): INIT_HP[key] for key in keys if key in INIT_HP}
+    cls = find_class(algo)
+    settings, takes = settings_from(INIT_HP or {}, cls), arguments_of(cls)
+    settings |= {name: num_envs for name in ("num_envs", "vect_noise_dim") if name in takes}
     unused = {
         "torch_compiler": torch_compiler,
         "tokenizer": tokenizer,
@@ -88,16 +74,14 @@ def create_population(
         "lora_config": lora_config,
         "vllm_config": vllm_config,
     }
-    if cls is PPO:
-        settings |= {"num_envs": num_envs, "critic_network": critic_network}
-    else:
-        unused["critic_network"] = critic_network
+    critic = "critic_networks" if "critic_networks" in takes else "critic_network"
+    for name, network in ("actor_network", actor_network), (critic, critic_network):
+        (settings if name in takes else unused)[name] = network
     if given := [name for name, value in unused.items() if value is not None]:
         warnings.warn(f"{algo} does not use {', '.join(given)}.", stacklevel=2)
     settings |= {
         "net_config": net_config,
         "hp_config": hp_config,
-        "actor_network": actor_network,
         "device": device,
         "accelerator": accelerator,
     }
@@ -118,16 +102,30 @@ def make_vect_envs(
     *,
     make_env: Callable[..., gym.Env] | None = None,
     should_async_vector: bool = True,
+    extra_wrappers: Sequence[Callable[[gym.Env], gym.Env]] | None = None,
     **env_kwargs: Any,
 ) -> gym.vector.VectorEnv:
     """A Gymnasium vector environment with next-step autoreset, from an id or else from `make_env`.
 
     It remembers how it was made, so the built-in loops can give every member its own.
+    `extra_wrappers` go around each environment, innermost first.
     """
     source = make_env if env_name is None else env_name
     if source is None:
         raise SettingError("make_vect_envs needs env_name or make_env.")
-    return Recipe(source, env_kwargs, num_envs=num_envs).vectorised(should_async_vector)
+    wrappers = extra_wrappers or ()
+    if not (isinstance(wrappers, Sequence) and all(map(callable, wrappers))):
+        raise SettingError(f"extra_wrappers must be a list of wrapper classes, not {wrappers!r}.")
+    return Recipe(source, env_kwargs, tuple(wrappers), num_envs).vectorised(should_async_vector)
+
+
+def make_skill_vect_envs(
+    env_name: str, skill: Callable[[gym.Env], gym.Env], num_envs: int = 1
+) -> gym.vector.VectorEnv:
+    """As `make_vect_envs`, with each environment inside `skill`, a subclass of `Skill`."""
+    if not callable(skill):
+        raise SettingError(f"skill must be a wrapper class, such as a Skill's, not {skill!r}.")
+    return make_vect_envs(env_name, num_envs, extra_wrappers=[skill])
 
 
 def tournament_selection_and_mutation(
@@ -166,6 +164,26 @@ def tournament_selection_and_mutation(
     for agent in replicas.held.values():
         agent._wrap(in_step=True)
     return list(replicas.held.values())
+
+
+def run_selection_and_mutation(
+    selection_strategy: Any,
+    population: Sequence[Any],
+    mutation: Any,
+    env_name: str,
+    algo: str | None = None,
+    elite_path: StrPath | None = None,
+    save_elite: bool = False,
+    accelerator: Any = None,
+    language_model: bool = False,
+) -> list[Any]:
+    """`tournament_selection_and_mutation`, as AgileRL 2.9 spells it. None selects nothing."""
+    if selection_strategy is None:
+        return list(population)
+    options = algo, elite_path, save_elite, accelerator, language_model
+    return tournament_selection_and_mutation(
+        population, selection_strategy, mutation, env_name, *options
+    )
 
 
 def _average_fitness(population: Sequence[Any], world: World) -> None:
