@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agilerl.training.evolve import Result, evolve, load, resume
+    from agilerl.training.trainer import LocalTrainer
 
-__all__ = ["HAS_LLM_DEPENDENCIES", "Result", "__version__", "evolve", "load", "resume"]
+__all__ = [
+    "HAS_LLM_DEPENDENCIES",
+    "LocalTrainer",
+    "Result",
+    "__version__",
+    "evolve",
+    "load",
+    "resume",
+]
 
 __version__ = "0.1.0"
 
@@ -22,7 +31,8 @@ HAS_LLM_DEPENDENCIES = False
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(importlib.import_module("agilerl.training.evolve"), name)
+        home = "trainer" if name == "LocalTrainer" else "evolve"
+        return getattr(importlib.import_module(f"agilerl.training.{home}"), name)
     raise AttributeError(f"module 'agilerl' has no attribute {name!r}")
 
 
