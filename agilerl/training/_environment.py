@@ -16,6 +16,7 @@ from agilerl.errors import SettingError, unknown_name
 from agilerl.training._manifest import Environment, Wrapper
 from agilerl.training._resolve import merge
 from agilerl.vector._recipe import Recipe
+from agilerl.vector._standard import standardised
 
 Factory = Callable[..., gymnasium.Env]
 
@@ -78,7 +79,8 @@ def make_recipe(spec: Environment, given: Given) -> Recipe:
         _check_call(source, (), kwargs)
     entries = spec.wrappers if given.wrappers is None else given.wrappers
     wrappers = [_wrapper(entry, spec.path) for entry in entries]
-    return Recipe(source, kwargs, wrappers, spec.num_envs, spec.workers)
+    recipe = Recipe(source, kwargs, wrappers, spec.num_envs, spec.workers, backend=spec.backend)
+    return standardised(recipe)
 
 
 def home_of(spec: Environment) -> str | None:

@@ -1,3 +1,5 @@
 """Environments, all behind one contract: see `_lanes.Lanes`."""
 
-__all__: list[str] = []
+from agilerl.vector._dummy import DummyVecEnv
+
+__all__ = ["DummyVecEnv"]

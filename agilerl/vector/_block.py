@@ -84,10 +84,14 @@ class Block:
         episodes = [self._episodes[row] for row in rows.tolist()]
         actions = board.actions[rows]  # a copy, for environments that write to theirs
         results = list(map(Episode.step, episodes, actions, actions.tolist()))
-        _, reward, terminated, truncated, _ = zip(*results, strict=True)
+        _, reward, terminated, truncated, infos = zip(*results, strict=True)
         board.reward[rows] = _numbers(reward, float)
         board.terminated[rows] = _numbers(terminated, bool)
         board.truncated[rows] = _numbers(truncated, bool)
+        if "life_lost" in infos[0] and "clip_reward" in infos[0]:
+            board.cued[0] = True
+            board.life_lost[rows] = [info.get("life_lost", False) for info in infos]
+            board.clip_reward[rows] = [info.get("clip_reward", False) for info in infos]
         self._show(rows, episodes)
         if len(ended := rows[(board.terminated | board.truncated)[rows]]):
             self._end(ended)

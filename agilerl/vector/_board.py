@@ -43,6 +43,8 @@ class Board:
         )
         self.mask, self.final_mask = (self._array(bool, choices) for _ in range(2))
         self.masked = self._array(bool)[:1]  # whether any lane has given a mask
+        self.life_lost, self.clip_reward = (self._array(bool) for _ in range(2))
+        self.cued = self._array(bool)[:1]  # whether any lane has given those two
 
     def _array(self, dtype: Any, *shape: int) -> np.ndarray:
         shape, start = (self._rows, *shape), self.size

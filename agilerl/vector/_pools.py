@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from agilerl.errors import SettingError
+from agilerl.vector._envpool import is_envpool
+from agilerl.vector._envpool_lanes import EnvPoolLanes, EnvPoolPool
 from agilerl.vector._lanes import Pool
 from agilerl.vector._native import NativePool, has_native_version
 from agilerl.vector._placement import Placement, automatic, requested
@@ -24,6 +26,8 @@ def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> 
     if isinstance(recipe, str):
         _refuse_turns(workers, recipe)
         return SharedPool(env, seed, recipe)
+    if recipe.backend == "envpool":
+        return EnvPoolPool(replace(recipe, workers=workers), members, seed)
     if has_native_version(recipe):
         if workers:
             raise SettingError(
@@ -46,14 +50,23 @@ def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> 
     return placed(placement)
 
 
-def lanes_for_test(env: Any) -> Any:
+def lanes_for_test(env: Any) -> EnvPoolLanes | VectorLanes:
     """One agent's lanes on a script's environment, at the start of their episodes."""
+    if is_envpool(env) and (
+        env.is_async or env.config.get("episodic_life") or env.config.get("reward_clip")
+    ):  # A copy: its own reset may go on with a game, and its own steps are not a game's.
+        return EnvPoolLanes.starting(_copyable(env).vectorised(), 1)
     return VectorLanes(env).reset()
+
+
+def _copyable(env: Any) -> Any:
+    """A recipe in place of a script's EnvPool, whose settings are all that there is to it."""
+    return Recipe(env, num_envs=env.num_envs, backend="envpool") if is_envpool(env) else env
 
 
 def with_workers(env: Any, workers: int | None, watched: bool) -> Any:
     """`env`, with a recipe that tells `open_pool` these settings. `Recipe` describes them."""
-    recipe = remembered(env)
+    recipe = remembered(env := _copyable(env))
     if recipe is None:
         _refuse_turns(check_workers(workers), str(recipe_of(env)))
         return env

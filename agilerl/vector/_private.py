@@ -57,6 +57,8 @@ class _PrivateLanes(Lanes):
         reward, terminated, truncated = map(
             self._copy, (board.reward, board.terminated, board.truncated)
         )
+        if board.cued[0]:
+            self._cues = self._copy(board.life_lost), self._copy(board.clip_reward)
         return Step(next_obs, next_mask, reward, terminated, truncated, live)
 
 
@@ -91,6 +93,7 @@ class PrivatePool:
     def training(self, slots: list[int]) -> Iterator[Lanes]:
         numbers = np.arange(self._returns.size).reshape(self._returns.shape)[slots]
         lanes = self._lanes(self._returns[slots], "train", numbers.ravel().tolist())
+        lanes.training = True
         yield lanes
         self._returns[slots] = lanes.returns
 

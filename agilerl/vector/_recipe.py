@@ -7,25 +7,51 @@ from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from agilerl.errors import MissingExtraError, SettingError, require, unknown_name
+from agilerl.errors import MissingExtraError, SettingError, unknown_name
+from agilerl.vector._envpool import is_envpool, make_envpool
+from agilerl.vector._minigrid import without_mission
+from agilerl.vector._suites import import_suite, suite_of
 
 
 @dataclass(frozen=True)
 class Recipe:
-    source: str | Callable[..., gym.Env]  # a registered id, or a factory
+    source: Any  # a registered id, a factory, or an EnvPool to copy
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
     num_envs: int = 1
     workers: int | None = None  # how many processes step the copies; None leaves it to be measured
     in_processes: bool | None = None  # the script's `should_async_vector`, if it had one
     watched: bool = False  # whether a callback runs, which may change the user's own environments
+    backend: str = "gymnasium"  # or "envpool", which has no single environments to `make`
 
     def __post_init__(self) -> None:
         if not self.num_envs >= 1 or self.num_envs % 1:
             raise SettingError(f"num_envs must be a whole number above 0, not {self.num_envs!r}.")
         check_workers(self.workers)
+        if isinstance(self.source, str) and suite_of(self.source, self.backend) == "procgen":
+            object.__setattr__(self, "backend", "envpool")  # which has its only maintained build
+        if self.backend == "envpool":
+            self._check_for_envpool()
+
+    def _check_for_envpool(self) -> None:
+        if not (isinstance(self.source, str) or is_envpool(self.source)):
+            raise SettingError(
+                f"EnvPool runs only its own environments, by id, and not {self.source!r}. "
+                "Use the gymnasium back end."
+            )
+        if self.wrappers:
+            raise SettingError(
+                "EnvPool steps its environments in C++, where wrappers cannot go. Use its own "
+                "options as the environment's keyword arguments, or the gymnasium back end."
+            )
+        if self.workers:
+            raise SettingError(
+                "env_workers must be 0, because EnvPool has threads instead. "
+                "Its option num_threads sets their number."
+            )
 
     def make(self, with_checks: bool = True) -> gym.Env:
         """Gymnasium's checks around a registered id change no result, so one copy needs them."""
@@ -38,15 +64,22 @@ class Recipe:
             env = wrapper(env)
         if not isinstance(env, gym.Env):
             raise SettingError(f"{source!r} must make one gymnasium.Env, but it made {env!r}.")
+        if isinstance(source, str) and suite_of(source) == "minigrid":
+            return without_mission(env)
         return env
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """One environment's observation and action spaces."""
-        env = self.make()
+        by_envpool = self.backend == "envpool"
+        env = make_envpool(self.source, self.kwargs, [0]) if by_envpool else self.make()
         env.close()
         return env.observation_space, env.action_space
 
     def vectorised(self, in_processes: bool = False) -> gym.vector.VectorEnv:
+        if self.backend == "envpool":  # whose reset takes no seed
+            options = dict(self.kwargs)
+            seed = options.pop("seed") if "seed" in options else np.random.randint(2**30)
+            return make_envpool(self.source, options, range(seed, seed + self.num_envs))
         if in_processes and isinstance(self.source, str):
             self.spaces()  # fail here, and not in a worker
         env = (_AsyncEnv if in_processes else _SyncEnv)([self.make] * self.num_envs)
@@ -63,14 +96,12 @@ def check_workers(workers: Any) -> int | None:
 
 
 def check_box2d(name: str) -> None:
-    spec = gym.registry.get(name)
-    if spec is not None and ".box2d" in str(spec.entry_point):
-        for module in "Box2D", "pygame":
-            require(module, "box2d")
+    if suite_of(name) == "box2d":
+        import_suite(name)
 
 
 def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
-    check_box2d(name)
+    import_suite(name)
     try:
         return gym.make(name, **kwargs)
     except gym.error.DependencyNotInstalled as error:
@@ -146,7 +177,7 @@ def recipe_of(env: Any) -> Recipe | str:
         return "the script reached into it (envs, call or set_attr) after make_vect_envs"
     else:
         recipe = env.recipe
-    if not isinstance(recipe.source, str):
+    if recipe.backend == "gymnasium" and not isinstance(recipe.source, str):
         first, second = recipe.make(), recipe.make()
         if first.unwrapped is second.unwrapped:
             if env is recipe:

@@ -51,7 +51,7 @@ def is_installed(code: Any) -> bool:
     """Whether `code` is Python's own, or from an installed package."""
     name = getattr(code, "__module__", None) or ""
     file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] in (*sys.stdlib_module_names, "gymnasium") or (
+    return name.partition(".")[0] in (*sys.stdlib_module_names, "agilerl", "gymnasium") or (
         name != "__main__"
         and not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
     )
