@@ -64,6 +64,7 @@ LOSSES = {
         -1
     ),
     "best": lambda q, y: q.max(-1).values + q.gather(-1, y.argmax(-1, keepdim=True)).squeeze(-1),
+    "scatter": lambda q, y: (q * y.scatter_add(-1, 2 * (y[..., 1:] > 0).long(), y * y)).sum(-1),
     "casts": lambda q, y: (q * (3 * y).long()).sum(-1),
     "moves": lambda q, y: (torch.cat(q.split([2, 1], -1)[::-1], -1) * torch.tensor([1, 2, 4])).sum(
         -1
@@ -92,6 +93,9 @@ BEYOND_A_TAPE = {
     "a value on the host": lambda q, y: q.sum(-1) * float(y[0, 0, 0]),
     "noise of its own": lambda q, y: (q * torch.randn(3)).sum(-1),
     "a change in place": lambda q, y: (q * y.clone().clamp_(min=0)).sum(-1),
+    "a scatter's gradient": lambda q, y: torch.zeros_like(y).scatter_add(2, (y > 0).long(), q)[
+        ..., 0
+    ],
     "an unknown function": lambda q, y: q.sin().sum(-1),
 }
 
@@ -120,6 +124,12 @@ def test_elementary_functions_hold_over_the_whole_range(name):
 def test_the_best_of_a_row_is_torchs_with_ties_and_nans():
     x = torch.tensor([[1, 1, 0], [-np.inf, np.nan, np.nan], [0, 2, np.nan], [-np.inf] * 3])
     assert run(lambda x: x.max(-1).indices, x).tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("index", [-1, 2, np.nan])
+def test_a_scatter_out_of_range_is_refused(index):
+    with pytest.raises(IndexError):
+        run(lambda x: x.scatter_add(-1, x.long(), x), torch.tensor([[0.0, index]]))
 
 
 @pytest.mark.parametrize("kind", KINDS)

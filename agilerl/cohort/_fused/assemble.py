@@ -95,6 +95,10 @@ class Tape:
             self.kept.add(call := self.calls[node.operands[0]])
             slopes = self._side_by_side(node.operands[1:])
             return self._emit(op, self._allocate(data), call, slopes, data)
+        if op == Op.SCATTER:
+            count = len(operands) // 2
+            index, terms = map(self._side_by_side, (node.operands[:count], node.operands[count:]))
+            return self._emit(op, self._allocate(data), index, terms, count, data)
         if not isinstance(op, Op):
             raise Untraceable(f"it computes with a {op}")
         return self._emit(op, self._allocate(), *operands)

@@ -33,6 +33,7 @@ class Op(IntEnum):
     TANH = auto()
     TRUNC = auto()
     REQUIRE = auto()  # a, but the member's work ends in a fault if b is false
+    SCATTER = auto()  # `value` sums, each of those c registers from b whose index from a is its own
 
     # Sources.
     CONSTANT = auto()  # `value`

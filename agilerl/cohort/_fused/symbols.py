@@ -72,6 +72,7 @@ _ENTRYWISE: dict[str, Callable[..., Scalar]] = {
     "atanh": lambda x: (x.through(Op.LOG1P) - (-x).through(Op.LOG1P)) * 0.5,
     "nan_to_num": lambda x: x.equals(x).where(_clamp(x, -_LARGEST, _LARGEST), 0),  # type: ignore[arg-type]
     "detach": Scalar.detach,
+    "zeros_like": lambda x: x.graph.lift(0),
     **{
         op.name.lower(): partial(Scalar.through, op=op)
         for op in (Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SQRT, Op.TANH)
@@ -102,6 +103,16 @@ def _pick(values: list[Scalar], index: Scalar) -> Scalar:
     for match, value in zip(matches[1:], values[1:], strict=True):
         picked = match.where(value, picked)
     return index.graph.apply(Op.REQUIRE, picked, reduce(Scalar.__add__, matches))
+
+
+def _scatter_add(sums: list[Scalar], index: list[Scalar], terms: list[Scalar]) -> list[Scalar]:
+    graph, operands = sums[0].graph, [*index, *terms[: len(index)]]
+    if any(term.differentiable for term in terms):
+        raise Untraceable("it differentiates a scatter")
+    if graph.other_row in operands:
+        return [sum(operands, graph.other_row)] * len(sums)  # which refuses to mix rows
+    added = graph.parts(graph.node(Op.SCATTER, operands, len(sums)), len(sums))
+    return [old + new for old, new in zip(sums, added, strict=True)]
 
 
 #: For torch's functions along one axis, their rule for the entries on it.
@@ -192,6 +203,12 @@ def _results(name: str, func: Any, first: Symbol, args: Any, kwargs: Any) -> lis
         for place in np.ndindex(index.shape):
             picked[place] = _pick(list(values[place[:-1]]), index[place])
         return [np.moveaxis(picked, -1, args[1])]
+    if name == "scatter_add" and len(args) == 4:
+        sums, index, terms = (np.moveaxis(_scalars(graph, args[i]), args[1], -1) for i in (0, 2, 3))
+        sums = sums.copy()
+        for place in np.ndindex(index.shape[:-1]):
+            sums[place] = _scatter_add(*(list(each[place]) for each in (sums, index, terms)))
+        return [np.moveaxis(sums, -1, args[1])]
     axis = args[1] if len(args) > 1 else kwargs.get("dim")
     if name in _ALONG and isinstance(axis, int):
         values = np.moveaxis(first.scalars, axis, -1)

@@ -17,6 +17,7 @@ from agilerl.cohort._fused.kernel.values import (
     Record,
     Value,
     Variable,
+    convert,
     from_lanes,
     smaller,
     total,
@@ -97,6 +98,8 @@ class Chunk:
             match op:
                 case Op.REQUIRE:
                     member.faults += where(self._sum(code.b) == self.tiles * LANES, 0, 1)
+                case Op.SCATTER:
+                    self._scatter(code)
                 case Op.CONSTANT:
                     self._fill(code.to, code.value)
                 case Op.SETTING:
@@ -136,6 +139,19 @@ class Chunk:
         for tile in self._tiles():
             lanes += tile.vectors(register)[0]
         return total(lanes)
+
+    def _scatter(self, code: Record) -> None:
+        width = Value(convert(code.value, LONG))
+        for tile in self._tiles():
+            sums, index, terms = tile + code.to, tile + code.a, tile + code.b
+            for i in loop(width):
+                sums.vectors()[i] = 0
+            for i in loop(code.c * LANES):
+                for fits in either((index[i] >= 0) & (index[i] < width)):
+                    if fits:
+                        sums[Value(convert(index[i], LONG)) * LANES + i % LANES] += terms[i]
+                    else:
+                        self.member.faults += 1
 
     def _load(self, buffer: Record, to: Value) -> None:
         """Lanes past the batch's end repeat its last row, so they are as finite as it is."""
