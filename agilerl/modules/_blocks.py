@@ -14,12 +14,14 @@ from agilerl.modules.layers import Blend, FixedLayerNorm
 from agilerl.spaces._observations import as_tensor
 
 PROBES = 1024  # Made-up inputs for a mutation that must know how a layer behaves.
-Norm = nn.LayerNorm | FixedLayerNorm | nn.BatchNorm2d
+Conv = nn.Conv1d | nn.Conv2d | nn.Conv3d
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+Norm = nn.LayerNorm | FixedLayerNorm | BatchNorm
 
 
 @dataclass
 class Block:
-    layer: nn.Linear | nn.Conv2d
+    layer: nn.Linear | Conv
     norm: Norm | None
     activation: nn.Module
 
@@ -35,7 +37,7 @@ class Block:
     @property
     def layer_norm(self) -> nn.LayerNorm | FixedLayerNorm | None:
         """The norm, if it is one that ties the block's units together."""
-        return None if isinstance(self.norm, nn.BatchNorm2d) else self.norm
+        return None if isinstance(self.norm, BatchNorm) else self.norm
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.finish(self.layer(x))
@@ -60,7 +62,7 @@ class Block:
 class Reader(NamedTuple):
     """A layer that takes a block's units as input: `span` columns for each, from column `start`."""
 
-    layer: nn.Linear | nn.Conv2d
+    layer: nn.Linear | Conv
     start: int = 0
     span: int = 1
 
@@ -83,7 +85,7 @@ class Reader(NamedTuple):
 def split(model: nn.Sequential) -> list[Block]:
     blocks: list[Block] = []
     for part in model:
-        if isinstance(part, (nn.Linear, nn.Conv2d)):
+        if isinstance(part, nn.Linear | Conv):
             blocks.append(Block(part, None, part))
         elif isinstance(part, Norm):
             blocks[-1].norm = part

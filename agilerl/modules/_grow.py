@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from agilerl.modules._blocks import PROBES, Block, Reader
+from agilerl.modules._blocks import PROBES, BatchNorm, Block, Conv, Reader
 from agilerl.modules._origins import adopt, amplify_noise, leading, rearrange, replace
 from agilerl.modules.activations import GumbelSoftmax, NewGELU
 from agilerl.modules.layers import Blend, NoisyLinear
@@ -108,13 +108,13 @@ def deepen(last: Block, activation: nn.Module) -> Block:
     if not isinstance(last.activation, (nn.ReLU, nn.Identity)):
         activation = Blend(activation)
     new = Block(_identity(last), None, adopt(activation, last.layer))
-    if isinstance(last.norm, nn.BatchNorm2d):
+    if isinstance(last.norm, BatchNorm):
         # Batch norm passes its input on if its weight and bias are that input's statistics.
         normal = torch.randn(PROBES, width).to(last.bias)
         variance, mean = torch.var_mean(
             last.activation(normal * last.norm.weight + last.norm.bias), 0
         )
-        new.norm = norm = adopt(nn.BatchNorm2d(width), last.norm)
+        new.norm = norm = adopt(type(last.norm)(width), last.norm)
         replace(norm, "running_mean", mean)
         replace(norm, "running_var", variance)
         replace(norm, "weight", (variance + norm.eps).sqrt())
@@ -147,16 +147,16 @@ def deepen_normalised(last: Block, activation: nn.Module, inputs: Tensor) -> Blo
     return new
 
 
-def _identity(neighbour: Block) -> nn.Linear | nn.Conv2d:
+def _identity(neighbour: Block) -> nn.Linear | Conv:
     """A layer of the neighbour's kind that passes its output on. A noisy one starts quiet."""
     width = neighbour.width
-    layer: nn.Linear | nn.Conv2d
+    layer: nn.Linear | Conv
     if isinstance(neighbour.layer, NoisyLinear):
         layer = NoisyLinear(width, width, std_init=0)
     elif isinstance(neighbour.layer, nn.Linear):
         layer = nn.Linear(width, width)
     else:
-        layer = nn.Conv2d(width, width, 1)
+        layer = type(neighbour.layer)(width, width, 1)
     layer.weight.copy_(torch.eye(width).view_as(layer.weight))
     assert layer.bias is not None
     layer.bias.zero_()

@@ -10,7 +10,7 @@ from agilerl.errors import SettingError
 from agilerl.modules import _checks
 from agilerl.modules._blocks import Block, Reader, join
 from agilerl.modules._origins import Origin, leading, rearrange, replace
-from agilerl.modules._shrink import _reliance
+from agilerl.modules._shrink import reliance
 from agilerl.modules.activations import get_activation
 from agilerl.modules.base import Device, EvolvableModule, preserve_parameters
 
@@ -103,7 +103,7 @@ def resize(writers: Sequence[Any], readers: Sequence[Reader], units: int) -> Non
     old = len(writers[0].weight)
     source = leading(old, units)
     if units < old:
-        use = torch.stack([_reliance(reader, old) for reader in readers]).sum(0)
+        use = torch.stack([reliance(reader, old) for reader in readers]).sum(0)
         source = use.topk(units).indices.sort().values
     select(writers, readers, source)
 

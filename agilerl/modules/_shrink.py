@@ -7,10 +7,10 @@ after the cut to give what it gave before.
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from agilerl.modules._blocks import PROBES, Block, Reader, through
+from agilerl.modules._blocks import PROBES, BatchNorm, Block, Conv, Reader, through
 from agilerl.modules._origins import amplify_noise, rearrange, replace
 
 # The ridge penalty, as a share of the features' variance. Probes are only like real inputs, so a
@@ -28,7 +28,7 @@ def narrow(block: Block, readers: Sequence[Reader], count: int, inputs: Tensor |
     else:
         activity = before.std(0)
         activity += 0.1 * activity.mean()  # A unit that the probes miss may still be in use.
-    use = activity * sum(_reliance(reader, old) for reader in readers)
+    use = activity * sum(reliance(reader, old) for reader in readers)
     keep = use.topk(old - count).indices.sort().values
 
     outgoing = [reader.columns(old) for reader in readers]
@@ -63,10 +63,10 @@ def _spread(block: Block, inputs: Tensor | None) -> Tensor:
     if block.layer_norm is not None:
         units = units - units.mean(0)
     spread = units.square().mean(1).sqrt()
-    return torch.ones_like(spread) if isinstance(block.norm, nn.BatchNorm2d) else spread
+    return torch.ones_like(spread) if isinstance(block.norm, BatchNorm) else spread
 
 
-def _reliance(reader: Reader, units: int) -> Tensor:
+def reliance(reader: Reader, units: int) -> Tensor:
     """How much a reader relies on each unit. Every reader has an equal say."""
     weights = reader.columns(units).transpose(0, 1).reshape(units, -1).norm(dim=1)
     return F.normalize(weights, dim=0)
@@ -111,18 +111,18 @@ def drop_linear(blocks: list[Block], inputs: Tensor, position: int | None = None
     return position
 
 
-def drop_convolution(block: Block, dense: Block, image: tuple[int, int, int]) -> None:
+def drop_convolution(block: Block, dense: Block, image: Sequence[int]) -> None:
     """Fold a linear approximation of `block`, which reads `image`, into the layer after it."""
-    assert isinstance(block.layer, nn.Conv2d)
-    kernel, stride = block.layer.kernel_size[0], block.layer.stride[0]
+    layer = block.layer
+    assert isinstance(layer, Conv)
     slope, offset = _linearised(block)
-    side = [(length - kernel) // stride + 1 for length in image[1:]]
-    weight = dense.layer.weight.view(dense.width, block.width, *side)
-    bias = dense.bias + weight.sum((2, 3)) @ (slope * block.bias + offset)
-    unread = [(length - kernel) % stride for length in image[1:]]
-    folded = F.conv_transpose2d(
-        weight * slope[:, None, None], block.layer.weight, stride=stride, output_padding=unread
-    )
+    axes = zip(image[1:], layer.kernel_size, layer.stride, strict=True)
+    steps, unread = zip(*(divmod(side - k, stride) for side, k, stride in axes), strict=True)
+    weight = dense.layer.weight.view(dense.width, block.width, -1)
+    bias = dense.bias + weight.sum(2) @ (slope * block.bias + offset)
+    maps = (weight * slope[:, None]).unflatten(2, [count + 1 for count in steps])
+    transposed = getattr(F, f"conv_transpose{len(steps)}d")
+    folded = transposed(maps, layer.weight, stride=layer.stride, output_padding=unread)
     replace(dense.layer, "weight", folded.flatten(1), related=False)
     replace(dense.layer, "bias", bias)
 

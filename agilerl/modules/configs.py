@@ -87,7 +87,7 @@ class CnnNetConfig(NetConfig):
     """Settings of an `EvolvableCNN`."""
 
     channel_size: list[int]
-    kernel_size: list[int]
+    kernel_size: list[int | tuple[int, ...]]
     stride_size: list[int]
     sample_input: Tensor | None = None
     activation: str = "ReLU"
