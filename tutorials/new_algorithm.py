@@ -24,6 +24,7 @@ class MunchausenDQN(StackedAlgorithm):
         self,
         observation_space,
         action_space,
+        net_config=None,
         lr=1e-3,
         gamma=0.99,
         tau=0.02,
@@ -35,14 +36,16 @@ class MunchausenDQN(StackedAlgorithm):
         self.lr, self.gamma, self.tau = lr, gamma, tau
         self.alpha, self.temperature = alpha, temperature
 
-        self.q = QNetwork(observation_space, action_space, device=self.device)
-        self.q_target = copy.deepcopy(self.q)
-        self.register_network_group(NetworkGroup(self.q, self.q_target, policy=True))
-        self.optimizer = OptimizerWrapper(torch.optim.Adam, self.q, self.lr)
+        self.actor = QNetwork(
+            observation_space, action_space, device=self.device, **net_config or {}
+        )
+        self.actor_target = copy.deepcopy(self.actor)
+        self.register_network_group(NetworkGroup(self.actor, self.actor_target, policy=True))
+        self.optimizer = OptimizerWrapper(torch.optim.Adam, self.actor, self.lr)
 
     @staticmethod
     def act(cohort, obs, mask, epsilon):
-        (q,) = cohort.forward(obs, "q")
+        (q,) = cohort.forward(obs, "actor")
         if epsilon is not None:
             explores = torch.rand_like(q[..., :1]) < epsilon[:, None, None]
             q = torch.where(explores, torch.rand_like(q), q)
@@ -58,18 +61,18 @@ class MunchausenDQN(StackedAlgorithm):
             return values.gather(-1, batch.action[..., None]).squeeze(-1)
 
         with torch.no_grad():
-            (now,) = cohort.forward(batch.obs, "q_target")
-            (later,) = cohort.forward(batch.next_obs, "q_target")
+            (now,) = cohort.forward(batch.obs, "actor_target")
+            (later,) = cohort.forward(batch.next_obs, "actor_target")
             bonus = taken(temperature * (now / temperature).log_softmax(-1)).clamp(min=-1)
             log_policy = (later / temperature).log_softmax(-1)
             soft_value = (log_policy.exp() * (later - temperature * log_policy)).sum(-1)
             future = torch.where(batch.terminated, 0, gamma * soft_value)
             target = batch.reward + alpha * bonus + future
 
-        (q,) = cohort.forward(batch.obs, "q")
+        (q,) = cohort.forward(batch.obs, "actor")
         loss = cohort.mean((taken(q) - target).square())
         cohort.step("optimizer", loss)
-        cohort.follow("q_target", "q", cohort.setting("tau"))
+        cohort.follow("actor_target", "actor", cohort.setting("tau"))
         return loss
 
 

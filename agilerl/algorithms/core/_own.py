@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from agilerl.algorithms.core._acting import Exploration, choose, own_action
 from agilerl.algorithms.core._settings import COUNT, FRACTION
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
+from agilerl.spaces._actions import to_env, to_space
+from agilerl.spaces._distributions import distribution
 from agilerl.spaces._observations import as_tensor
 
 _SETTINGS = {
@@ -39,11 +42,24 @@ def explore_own(
 ) -> np.ndarray:
     """`get_action`'s actions. It is given `epsilon` if it has an argument of that name."""
     agent, options = cohort.lead, {}
+    if exploration.at_random:
+        return uniform_actions(cohort, mask)
     if exploration.ended.any() and hasattr(agent, "reset_action_noise"):
         agent.reset_action_noise(np.flatnonzero(exploration.ended[0]).tolist())
     if _takes_epsilon(type(agent).get_action):
-        options["epsilon"] = 1.0 if exploration.at_random else exploration.epsilon
+        options["epsilon"] = exploration.epsilon
     return choose(cohort, obs, mask, **options)
+
+
+def uniform_actions(cohort: Cohort, mask: Tensor | None) -> np.ndarray:
+    """Legal actions [member, env, ...] at random, whatever the algorithm."""
+    space, shape = cohort.lead.action_space, (len(cohort), cohort.rows.most)
+    zeros = torch.zeros(*shape, spaces.flatdim(space), device=cohort.device)
+    if not isinstance(space, spaces.Box):
+        return to_env(space, to_space(space, distribution(space, zeros, mask).sample()))
+    if not space.is_bounded():
+        return to_env(space, to_space(space, torch.randn_like(zeros)))
+    return to_env(space, to_space(space, zeros.uniform_(-1, 1)), squashed=True)
 
 
 def value_own(cohort: Cohort, obs: Any) -> Tensor:  # [1, row]

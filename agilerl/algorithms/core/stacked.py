@@ -9,11 +9,12 @@ from torch import Tensor
 
 from agilerl.algorithms.core._acting import Exploration, acting, choose
 from agilerl.algorithms.core._evolvable import Device
+from agilerl.algorithms.core._own import uniform_actions
 from agilerl.algorithms.core._settings import COUNT
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
-from agilerl.components._batches import ReplayBatch, fields_of_one
+from agilerl.components._batches import ReplayBatch
 from agilerl.errors import SettingError
 from agilerl.spaces._actions import check_action_space, to_space
 
@@ -86,8 +87,7 @@ class StackedAlgorithm(RLAlgorithm):
 
     def learn(self, experiences: Any) -> float:
         """One update on a batch from `ReplayBuffer.sample`. Returns the loss."""
-        fields = fields_of_one(experiences, self.torch_device)
-        cohort = self._learning_cohort()
+        fields, cohort = self._fields(experiences), self._learning_cohort()
         cohort.use_rows([fields["reward"].shape[1]])
         return cohort.call(self._update, fields)[0].item()
 
@@ -106,15 +106,20 @@ class StackedAlgorithm(RLAlgorithm):
     @classmethod
     def _explore(
         cls, cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
-    ) -> tuple[np.ndarray, np.ndarray]:
-        epsilon = 1.0 if exploration.at_random else exploration.epsilon
-        action = choose(cohort, obs, mask, epsilon=epsilon)
+    ) -> tuple[Any, Any]:
+        if exploration.at_random:
+            action = uniform_actions(cohort, mask)
+        else:
+            epsilon, on_device = exploration.epsilon, exploration.on_device
+            action = choose(cohort, obs, mask, on_device=on_device, epsilon=epsilon)
         return action, action
 
     @classmethod
     def _update(cls, cohort: Cohort, fields: dict[str, Any]) -> tuple[Tensor]:
         lead = cohort.lead
         batch = ReplayBatch.of_cohort(fields, lead._codec, lead.action_space)
+        if batch.weights is not None or batch.discount is not None:
+            raise SettingError(f"{lead.algo} cannot learn from prioritised or n-step rows.")
         return (cls.update(cohort, batch.encoded(lead._encode)).detach(),)
 
     def _switches(self) -> Hashable:
