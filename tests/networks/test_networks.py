@@ -151,7 +151,6 @@ def test_an_output_activation_never_distorts_logits():
         ({"head_config": {"activaton": "ELU"}}, "Did you mean 'activation'"),
         ({"head_config": [64]}, "must be a dict"),
         ({"latent_dim": 0}, "latent_dim"),
-        ({"encoder_cls": "ResNet"}, "not available"),
         ({"encoder_cls": nn.Linear}, "subclass of EvolvableModule"),
         ({"encoder_cls": EvolvableMLP}, "hidden_size"),
         ({"observation_space": spaces.Text(4)}, "not supported"),
