@@ -23,22 +23,22 @@ _CHANNEL_STEPS = (8, 16, 32)
 class _ResNetBlock(nn.Module):
     def __init__(self, channels: int, kernel: int, scale_factor: int) -> None:
         super().__init__()
-        inner, padding = scale_factor * channels, (kernel - 1) // 2
-        self.conv1 = nn.Conv2d(channels, inner, kernel, padding=padding, bias=False)
+        inner = scale_factor * channels
+        self.conv1 = nn.Conv2d(channels, inner, kernel, bias=False)
         self.bn1 = nn.BatchNorm2d(inner)
-        self.conv2 = nn.Conv2d(inner, channels, kernel, padding=padding, bias=False)
+        self.conv2 = nn.Conv2d(inner, channels, kernel, bias=False)
         self.bn2 = nn.BatchNorm2d(channels)
         for layer in self.conv1, self.conv2:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        # An even kernel needs one more row and column to keep the map's size.
-        self.uneven = kernel % 2 == 0
+        self.margins = ((kernel - 1) // 2, kernel // 2) * 2
 
     def forward(self, x: Tensor) -> Tensor:
         inner = self.bn1(self.conv1(self._padded(x))).relu()
         return (x + self.bn2(self.conv2(self._padded(inner)))).relu()
 
     def _padded(self, x: Tensor) -> Tensor:
-        return F.pad(x, (0, 1, 0, 1)) if self.uneven else x
+        """The map keeps its size, by repeating its edges."""
+        return F.pad(x, self.margins, "replicate")
 
 
 class EvolvableResNet(Residual):

@@ -131,7 +131,7 @@ class EvolvableSimBa(Residual):
         for norm, reader in self._readers():
             replace(norm, "weight", norm.weight / gain)
             select([norm], [], source)
-            columns = like(reader.weight, (len(reader.weight), count))
+            columns = 0.1 * like(reader.weight, (len(reader.weight), count))
             replace(reader, "weight", torch.cat([reader.weight, columns], 1), (1, source))
         self.hidden_size = new
         self._refresh()
@@ -209,10 +209,11 @@ def create_simba(
     hidden_size: int,
     num_blocks: int,
     output_activation: str | None = None,
-    scale_factor: int = 4,
+    scale_factor: float = 4.0,
     device: Device = "cpu",
     name: str = "simba",
 ) -> nn.Sequential:
     """The layers of an `EvolvableSimBa`, for use in a module of your own."""
     sizes = input_size, output_size, hidden_size, num_blocks
-    return EvolvableSimBa(*sizes, output_activation, scale_factor, device=device, name=name).model
+    factor: Any = int(scale_factor) if scale_factor % 1 == 0 else scale_factor  # else refused
+    return EvolvableSimBa(*sizes, output_activation, factor, device=device, name=name).model

@@ -196,7 +196,12 @@ class MakeEvolvable(EvolvableModule):
     @property
     def _is_chain(self) -> bool:
         """Whether `model` is all of `forward`, so that a cohort may run its layers."""
-        return not (self.rainbow or self._beside)
+        return not self.rainbow
+
+    def _take_actions(self, width: int) -> None:
+        """As a critic, an MLP whose sample was one vector reads actions at the end of it."""
+        if len(self._shape) == 1 and not self._beside:
+            self._shape, self._beside = [self._shape[0] - width], width
 
     def get_init_dict(self) -> dict[str, Any]:
         """`network` is the layers as they are now."""

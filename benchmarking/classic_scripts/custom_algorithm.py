@@ -9,11 +9,18 @@ from agilerl.algorithms.core.registry import HyperparameterConfig, NetworkGroup,
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.hpo.mutation import Mutations
 from agilerl.hpo.tournament import TournamentSelection
-from agilerl.networks import QNetwork, StochasticActor, ValueNetwork
+from agilerl.networks import ContinuousQNetwork, DeterministicActor, StochasticActor, ValueNetwork
 from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 from agilerl.utils.utils import make_vect_envs
 from benchmarking.classic_scripts._observe import fact, parameter_count, show, weights
+
+
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss.item()
 
 
 class Own(RLAlgorithm):
@@ -30,8 +37,8 @@ class Own(RLAlgorithm):
         return total.mean()
 
 
-class Boltzmann(Own):
-    """Q-learning that explores by a softmax, with RMSprop."""
+class Gradient(Own):
+    """A deterministic policy gradient, with RMSprop and a target for the critic."""
 
     def __init__(
         self,
@@ -50,39 +57,42 @@ class Boltzmann(Own):
         super().__init__(observation_space, action_space, index, hp_config, device, accelerator)
         self.learning_rate, self.gamma = learning_rate, gamma
         self.batch_size, self.learn_step = batch_size, learn_step
-        self.actor = QNetwork(observation_space, action_space, device=self.device)
-        self.slow = self.actor.clone()
+        self.action_low, self.action_high = map(torch.tensor, (action_space.low, action_space.high))
+        self.actor = DeterministicActor(observation_space, action_space, device=self.device)
+        self.judge = ContinuousQNetwork(observation_space, action_space, device=self.device)
+        self.slow = self.judge.clone()
         self.descent = OptimizerWrapper(optim.RMSprop, self.actor, self.learning_rate)
+        self.fitting = OptimizerWrapper(optim.RMSprop, self.judge, self.learning_rate)
+        self.register_network_group(NetworkGroup(eval_network=self.actor, policy=True))
         self.register_network_group(
-            NetworkGroup(eval_network=self.actor, shared_networks=self.slow, policy=True)
+            NetworkGroup(eval_network=self.judge, shared_networks=self.slow)
         )
-        self.size = parameter_count(self.actor)
+        self.size = parameter_count(self.judge)
         self.register_mutation_hook(self.measure)
 
     def measure(self):
-        self.size = parameter_count(self.actor)
+        self.size = parameter_count(self.judge)
 
     @torch.no_grad()
     def best(self, obs):
-        return self.actor(self.preprocess_observation(obs)).argmax(1).numpy()
+        share = (self.actor(self.preprocess_observation(obs)) + 1) / 2
+        return self.action_low.lerp(self.action_high, share).numpy()
 
     @torch.no_grad()
-    def get_action(self, obs, action_mask=None):
-        q = self.actor(self.preprocess_observation(obs))
-        return torch.distributions.Categorical(logits=q).sample().numpy()
+    def get_action(self, obs):
+        action = self.actor(self.preprocess_observation(obs))
+        return (action + 0.1 * torch.randn_like(action)).clamp(-1, 1).numpy()
 
     def learn(self, experiences):
         obs, next_obs = (self.preprocess_observation(experiences[k]) for k in ("obs", "next_obs"))
         with torch.no_grad():
-            future = self.slow(next_obs).max(1, keepdim=True).values * (1 - experiences["done"])
-        q = self.actor(obs).gather(1, experiences["action"].long())
-        loss = (q - experiences["reward"] - self.gamma * future).square().mean()
-        self.descent.zero_grad()
-        loss.backward()
-        self.descent.step()
-        for slow, fast in zip(self.slow.parameters(), self.actor.parameters(), strict=True):
+            future = self.slow(next_obs, self.actor(next_obs)) * (1 - experiences["done"])
+        error = self.judge(obs, experiences["action"]) - experiences["reward"] - self.gamma * future
+        critic_loss = descend(self.fitting, error.square().mean())
+        actor_loss = descend(self.descent, -self.judge(obs, self.actor(obs)).mean())
+        for slow, fast in zip(self.slow.parameters(), self.judge.parameters(), strict=True):
             slow.data.lerp_(fast.data, 0.05)
-        return loss.item()
+        return actor_loss, critic_loss
 
 
 class ActorCritic(Own):
@@ -139,7 +149,8 @@ class ActorCritic(Own):
         return loss.item()
 
 
-def observe(kind, rate, optimizer, train, *memory):
+def observe(kind, env_name, rate, optimizer, train, *memory):
+    env = make_vect_envs(env_name, num_envs=4, should_async_vector=False)
     name, both = kind.__name__, (env.single_observation_space, env.single_action_space)
     ranges = HyperparameterConfig(**{rate: RLParameter(min=1e-5, max=1e-1)})
     pop = kind.population(2, *both, hp_config=ranges)
@@ -155,7 +166,7 @@ def observe(kind, rate, optimizer, train, *memory):
     )
     for _ in range(4):
         (agent,) = Mutations(0, 1, 0.5, 0, 0, 0).mutation([agent])
-    if kind is Boltzmann:
+    if kind is Gradient:
         fact("target and hook follow", parameter_count(agent.slow) == agent.size)
     agent.save_checkpoint("own.pt")
     fact(f"{name} loads", torch.equal(weights(kind.load("own.pt").actor), weights(agent.actor)))
@@ -163,7 +174,7 @@ def observe(kind, rate, optimizer, train, *memory):
     before = weights(pop[0].actor)
     pop, fitnesses = train(
         env,
-        "CartPole-v1",
+        env_name,
         name,
         pop,
         *memory,
@@ -177,10 +188,11 @@ def observe(kind, rate, optimizer, train, *memory):
     fact(f"{name} steps", pop[0].steps)
     show(f"{name} fitnesses", fitnesses)
     fact(f"{name} learned", not torch.equal(before, weights(pop[0].actor)))
+    env.close()
 
 
 if __name__ == "__main__":
-    env = make_vect_envs("CartPole-v1", num_envs=4, should_async_vector=False)
-    observe(Boltzmann, "learning_rate", "descent", train_off_policy, ReplayBuffer(500))
-    observe(ActorCritic, "lr_value", "value_optimizer", train_on_policy)
-    env.close()
+    observe(
+        Gradient, "Pendulum-v1", "learning_rate", "descent", train_off_policy, ReplayBuffer(500)
+    )
+    observe(ActorCritic, "CartPole-v1", "lr_value", "value_optimizer", train_on_policy)

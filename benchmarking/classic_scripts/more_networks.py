@@ -1,4 +1,4 @@
-"""SimBa, ResNet, other convolutions and `MakeEvolvable`: on their own, and in DQN."""
+"""SimBa, ResNet, Conv3d and `MakeEvolvable` on their own, and two of them in DQN."""
 
 import torch
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from agilerl.utils.evolvable_networks import create_simba
 from agilerl.wrappers.make_evolvable import MakeEvolvable
 from benchmarking.classic_scripts._observe import fact, parameter_count, show
 
-VECTOR, IMAGE = spaces.Box(-1, 1, (8,)), spaces.Box(0, 1, (3, 12, 12))
+VECTOR = spaces.Box(-1, 1, (8,))
 vectors, images, clips = torch.rand(5, 8), torch.rand(5, 3, 12, 12), torch.rand(5, 3, 2, 12, 12)
 mlp = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2))
 cnn = nn.Sequential(
@@ -32,22 +32,17 @@ for name, (network, inputs) in CASES.items():
     if not name.startswith("made"):
         fact(f"{name} state_dict keys", list(network.state_dict()))
     for method in sorted(network.mutation_methods):
-        getattr(network, method)()
+        if method != "remove_cnn_layer":  # which can crash AgileRL 2.7.1
+            getattr(network, method)()
     show(f"{name} output of a mutated clone", network.clone()(inputs))
 fact("create_simba parameters", parameter_count(create_simba(8, 2, 32, 2)))
 
-resnet = {"input_shape": [3, 12, 12], "channel_size": 32, "kernel_size": 3, "stride_size": 2}
 AGENTS = {
     "simba": DQN(VECTOR, spaces.Discrete(2), net_config={"simba": True}),
     "simba config": DQN(
         VECTOR,
         spaces.Discrete(2),
         net_config={"simba": True, "encoder_config": SimBaNetConfig(hidden_size=32, num_blocks=1)},
-    ),
-    "resnet": DQN(
-        IMAGE,
-        spaces.Discrete(2),
-        net_config={"encoder_cls": "ResNet", "encoder_config": resnet | {"num_blocks": 1}},
     ),
     "made": DQN(VECTOR, spaces.Discrete(2), actor_network=MakeEvolvable(mlp, vectors[:1])),
 }

@@ -23,7 +23,7 @@ from agilerl.networks import EvolvableNetwork, QNetwork, ValueNetwork
 from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 from agilerl.utils.utils import make_vect_envs
-from benchmarking.classic_scripts.custom_algorithm import ActorCritic, Boltzmann
+from benchmarking.classic_scripts.custom_algorithm import ActorCritic, Gradient
 from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, net, snapshot
 from tests.envs import Anything, Masked, Matching
 from tutorials.new_algorithm import MunchausenDQN
@@ -190,16 +190,28 @@ def test_a_random_warm_up_and_exploration_keep_to_the_mask(kind):
     assert pop[0].steps[-1] == 128
 
 
+@pytest.mark.parametrize("random_steps", [0, 32])
+def test_an_agent_with_action_bounds_stores_raw_actions_and_sends_scaled_ones(random_steps):
+    env = vector_env(lambda: Anything(VECTOR, spaces.Box(2, 6, (1,))))  # which pays its action
+    pop, memory = population(Gradient, env, 1), ReplayBuffer(100)
+    options = {"max_steps": 32, "evo_steps": 32, "random_steps": random_steps, "verbose": False}
+    train_off_policy(env, "env", "own", pop, memory, **options)
+    batch = memory.sample(len(memory))
+    torch.testing.assert_close(batch["reward"], 4 + 2 * batch["action"])
+    assert (batch["action"].std() > 0.4) == bool(random_steps)
+
+
 @pytest.mark.filterwarnings("error:The resume")
 @pytest.mark.parametrize(
     ("kind", "train", "rate"),
-    [(Boltzmann, off_policy, "learning_rate"), (ActorCritic, on_policy, "lr_value")],
+    [(Gradient, off_policy, "learning_rate"), (ActorCritic, on_policy, "lr_value")],
 )
 def test_a_resumed_run_equals_an_unbroken_one(kind, train, rate, tmp_path):
     def run(seed, generations, folder):
         torch.manual_seed(seed)
         np.random.seed(seed)
-        env = make_vect_envs("CartPole-v1", 4, should_async_vector=False)
+        name = "Pendulum-v1" if kind is Gradient else "CartPole-v1"
+        env = make_vect_envs(name, 4, should_async_vector=False)
         ranges = HyperparameterConfig(**{rate: RLParameter(1e-4, 1e-1)})
         return train(
             env,
@@ -258,8 +270,10 @@ def test_the_wrong_loop_says_what_it_needs():
     env = vector_env(lambda: Anything(VECTOR, CHOICE))
     with pytest.raises(SettingError, match="batch_size"):
         off_policy(env, population(ActorCritic, env))
+    with_gamma = Greedy(VECTOR, CHOICE)
+    with_gamma.gamma = 0.9
     with pytest.raises(SettingError, match="log-probability"):
-        on_policy(env, population(Boltzmann, env))
+        on_policy(env, [with_gamma])
 
 
 def test_stacked_members_with_unlike_flags_train_apart():
@@ -349,7 +363,7 @@ def test_a_network_of_ones_own_evolves_saves_and_loads(settings, tmp_path):
     dqn, env = SUBJECTS["dqn"], vector_env(lambda: Anything(VECTOR, CHOICE))
     pop = [dqn.practise(DQN(VECTOR, CHOICE, i, batch_size=8, **settings())) for i in range(2)]
     first = repr(pop[0].actor)
-    for method in pop[0].actor.mutation_methods:
+    for method in sorted(pop[0].actor.mutation_methods, key=lambda name: "remove" not in name):
         change_architecture(pop[0], method)
         assert set(pop[0].optimizer.param_groups[0]["params"]) == set(pop[0].actor.parameters())
     assert first != repr(pop[0].actor) == repr(pop[0].actor_target)

@@ -14,6 +14,7 @@ from agilerl.algorithms.core._acting import Exploration, choose, own_action
 from agilerl.algorithms.core._settings import COUNT, FRACTION
 from agilerl.cohort._cohort import Cohort
 from agilerl.errors import SettingError
+from agilerl.networks.actors import _RANGES
 from agilerl.spaces._actions import to_env, to_space
 from agilerl.spaces._distributions import distribution
 from agilerl.spaces._observations import as_tensor
@@ -28,7 +29,8 @@ def check_own(agent: Any, family: str) -> None:
     """Refuse an agent that lacks what the loop of this family uses."""
     kind = type(agent).__name__
     agent.get_policy()
-    for method in "get_action", "learn":
+    rescaled = family == "off-policy" and _raw_range(agent)  # only it knows how to be tested
+    for method in "get_action", "learn", *(["test"] if rescaled else []):
         if not agent._overrides(method):
             raise SettingError(f"{kind} must define {method}().")
     for name, domain in _SETTINGS[family].items():
@@ -40,15 +42,36 @@ def check_own(agent: Any, family: str) -> None:
 def explore_own(
     cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
 ) -> np.ndarray:
-    """`get_action`'s actions. It is given `epsilon` if it has an argument of that name."""
-    agent, options = cohort.lead, {}
-    if exploration.at_random:
-        return uniform_actions(cohort, mask)
+    return own_actions(cohort, obs, mask, exploration)[1]
+
+
+def own_actions(
+    cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
+) -> tuple[np.ndarray, np.ndarray]:
+    """Actions to store, and for the environments. `get_action` gets `epsilon` if it takes that."""
+    agent, space, options = cohort.lead, cohort.lead.action_space, {}
     if exploration.ended.any() and hasattr(agent, "reset_action_noise"):
         agent.reset_action_noise(np.flatnonzero(exploration.ended[0]).tolist())
-    if _takes_epsilon(type(agent).get_action):
+    if _takes_epsilon(agent.__class__.get_action):
         options["epsilon"] = exploration.epsilon
-    return choose(cohort, obs, mask, **options)
+    if (bounds := _raw_range(agent)) is None:
+        if exploration.at_random:
+            return (action := uniform_actions(cohort, mask)), action
+        return (action := choose(cohort, obs, mask, **options)), action
+    shape, (start, end) = (1, cohort.rows.most, *space.shape), bounds
+    if exploration.at_random:
+        raw = torch.empty(shape).uniform_(start, end)
+    else:
+        raw = as_tensor(own_action(cohort, obs, mask, **options)).detach().cpu().reshape(shape)
+    low, high = as_tensor(agent.action_low).cpu(), as_tensor(agent.action_high).cpu()
+    return raw.numpy(), to_env(space, (low + (raw - start) / (end - start) * (high - low)).numpy())
+
+
+def _raw_range(agent: Any) -> tuple[float, float] | None:
+    """That of its actions, if it has bounds to which the loop must scale them, as DDPG has."""
+    if not (hasattr(agent, "action_low") and hasattr(agent, "action_high")):
+        return None
+    return _RANGES.get(getattr(agent.get_policy(), "output_activation", "Tanh"))
 
 
 def uniform_actions(cohort: Cohort, mask: Tensor | None) -> np.ndarray:
