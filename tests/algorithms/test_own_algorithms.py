@@ -20,6 +20,8 @@ from agilerl.hpo.tournament import TournamentSelection
 from agilerl.modules import EvolvableMLP, EvolvableWrapper
 from agilerl.modules.base import EvolvableModule, MutationType, mutation
 from agilerl.networks import EvolvableNetwork, QNetwork, ValueNetwork
+from agilerl.training._loop import run_generations
+from agilerl.training._off_policy import OffPolicyTrainer
 from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 from agilerl.utils.utils import make_vect_envs
@@ -186,16 +188,17 @@ class Shifted(ActionWrapper):
 @pytest.mark.parametrize("kind", [Greedy, MunchausenDQN])
 def test_a_random_warm_up_and_exploration_keep_to_the_mask(kind):
     env = vector_env(Masked)
-    pop, _ = off_policy(env, population(kind, env), max_steps=128, evo_steps=128, random_steps=64)
-    assert pop[0].steps[-1] == 128
+    trainer = OffPolicyTrainer(env, ReplayBuffer(300), random_steps=64)
+    outcome = run_generations(population(kind, env), trainer, max_steps=128, evo_steps=128)
+    assert outcome.population[0].steps[-1] == 128
 
 
 @pytest.mark.parametrize("random_steps", [0, 32])
 def test_an_agent_with_action_bounds_stores_raw_actions_and_sends_scaled_ones(random_steps):
     env = vector_env(lambda: Anything(VECTOR, spaces.Box(2, 6, (1,))))  # which pays its action
     pop, memory = population(Gradient, env, 1), ReplayBuffer(100)
-    options = {"max_steps": 32, "evo_steps": 32, "random_steps": random_steps, "verbose": False}
-    train_off_policy(env, "env", "own", pop, memory, **options)
+    trainer = OffPolicyTrainer(env, memory, learning_delay=99, random_steps=random_steps)
+    run_generations(pop, trainer, max_steps=32, evo_steps=32)
     batch = memory.sample(len(memory))
     torch.testing.assert_close(batch["reward"], 4 + 2 * batch["action"])
     assert (batch["action"].std() > 0.4) == bool(random_steps)

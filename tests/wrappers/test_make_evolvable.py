@@ -7,14 +7,15 @@ from gymnasium import spaces
 from torch import nn
 from torch.nn import functional as F
 
-from agilerl.algorithms import DQN
+from agilerl.algorithms import DDPG, DQN, PPO, RainbowDQN
 from agilerl.algorithms.core._grouping import form_groups
 from agilerl.errors import SettingError
 from agilerl.hpo._surgery import change_architecture
 from agilerl.wrappers.make_evolvable import MakeEvolvable
-from tests.agents import CHOICE, SUBJECTS, assert_same, snapshot
+from tests.agents import CHOICE, SUBJECTS, VECTOR, assert_same, dqn_batch, snapshot
 from tests.algorithms.test_suite import check_invariant
 from tests.modules.test_growth import relative_change, worn
+from tests.subjects import EVERY
 
 SMALL = {"min_mlp_nodes": 4, "min_channel_size": 2}
 
@@ -183,6 +184,33 @@ def test_rainbow_gives_noisy_distributions_that_growth_keeps():
     torch.testing.assert_close(made(x, log=True).exp(), probabilities)
     made.reset_noise()
     assert not torch.allclose(made(x, q=False), probabilities)
+
+
+@pytest.mark.parametrize("samples", [[(1, 7)], [(1, 5), (1, 2)]])
+def test_a_critic_learns_stacked_as_it_does_alone(samples):
+    original = mlp(inputs=7, outputs=1) if len(samples) == 1 else NETWORKS["vector and action"][0]()
+    network = MakeEvolvable(original, *map(torch.zeros, samples))
+    agent = DDPG(VECTOR, spaces.Box(-1, 1, (2,)), critic_network=network, adam_eps=1e-4)
+    alone, batch = agent.clone(), {k: v[0] for k, v in dqn_batch(agent, 1, 8).items()}
+    alone.backend = "modules"
+    for each in agent, alone, agent, alone:
+        each.learn(batch, policy_noise=0)
+    assert_same(agent, alone, tolerance=1e-3)
+    assert (agent._cohort().backend.name == "fused") == (len(samples) == 1)  # SiLU does not stack
+
+
+def test_rainbow_and_ppo_learn_with_one(tmp_path):
+    support, sample = torch.linspace(0, 4, 5), torch.zeros(1, 5)
+    noisy = MakeEvolvable(mlp(), sample, num_atoms=5, support=support, rainbow=True)
+    rainbow = RainbowDQN(VECTOR, CHOICE, num_atoms=5, v_max=4, actor_network=noisy)
+    actor, value = (MakeEvolvable(mlp(outputs=outputs), sample) for outputs in (2, 1))
+    ppo = PPO(VECTOR, spaces.Box(-1, 1, (2,)), actor_network=actor, critic_network=value)
+    for subject, agent in (EVERY["rainbow"], rainbow), (EVERY["ppo"], ppo):
+        assert change_architecture(subject.practise(agent), "add_mlp_layer") == "add_mlp_layer"
+        before = agent.actor.get_output_dense().weight.clone()
+        subject.practise(agent).save_checkpoint(tmp_path / "agent")
+        assert not torch.equal(agent.actor.get_output_dense().weight, before)
+        assert_same(subject.cls.load(tmp_path / "agent"), agent)
 
 
 def linear(*widths):
