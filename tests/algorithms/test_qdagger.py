@@ -20,20 +20,21 @@ from tests.agents import CHOICE, VECTOR, assert_same, net, snapshot
 TWO, POSITION = spaces.Discrete(2, start=2), spaces.Box(0, 1, (1,), np.float32)
 
 
-class Corridor(gym.Env):
-    """Pays 1 for twelve steps forward in a row. Any other step ends the episode."""
+class Lock(gym.Env):
+    """Pays 1 for the whole code. A wrong digit ends the episode."""
 
-    observation_space, action_space = POSITION, TWO
+    CODE = (1, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 1)
+    observation_space, action_space = spaces.Discrete(len(CODE) + 1), TWO
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.t = 0
-        return np.zeros(1, np.float32), {}
+        return 0, {}
 
     def step(self, action):
-        self.t += 1
-        won = action == 3 and self.t == 12
-        return np.float32([self.t / 12]), float(won), bool(won or action != 3), False, {}
+        right, self.t = action - 2 == self.CODE[self.t], self.t + 1
+        won = right and self.t == len(self.CODE)
+        return self.t, float(won), bool(won or not right), False, {}
 
 
 def giving(agent, outputs, network="actor"):
@@ -107,18 +108,20 @@ def test_the_teacher_is_a_copy_that_is_saved_with_the_student(tmp_path):
 
 
 def train(pop, memory, **options):
-    env = make_vect_envs(make_env=Corridor, num_envs=4, should_async_vector=False)
+    env = make_vect_envs(make_env=Lock, num_envs=4, should_async_vector=False)
     settings = {"max_steps": 800, "evo_steps": 400, "eps_end": 0, "eps_decay": 0.9} | options
-    return train_off_policy(env, "corridor", "algo", pop, memory, verbose=False, **settings)
+    return train_off_policy(env, "lock", "algo", pop, memory, verbose=False, **settings)
 
 
 SETTINGS = {"net_config": net(), "lr": 3e-3, "tau": 1, "target_network_frequency": 20}
 
 
 def students(**settings):
-    teacher = giving(DQN(POSITION, TWO), [0, 3])
+    table = torch.nn.Linear(len(Lock.CODE) + 1, 2, bias=False)
+    table.weight.data = 3 * torch.eye(2)[[*Lock.CODE, 0]].T
+    teacher = DQN(Lock.observation_space, TWO, actor_network=table)
     own = {"teacher": teacher, "teacher_steps": 600, "offline_steps": 300} | settings
-    return QDagger.population(3, POSITION, TWO, **SETTINGS, **own)
+    return QDagger.population(3, Lock.observation_space, TWO, **SETTINGS, **own)
 
 
 def test_students_solve_a_task_on_which_dqn_never_sees_a_reward():
@@ -130,10 +133,8 @@ def test_students_solve_a_task_on_which_dqn_never_sees_a_reward():
     assert [(a.teacher_return, a.distill_weight, a.steps[-1]) for a in pop] == [(1, 0, 800)] * 3
     after = snapshot(pop[0].teacher)
     assert_same({name: after[name] for name in teacher}, teacher)
-    plain = DQN.population(3, POSITION, TWO, batch_size=32, learn_step=4, **SETTINGS)
-    for agent in plain:  # or one that starts out going forward would win by luck
-        giving(agent, [0.1, 0])
-    assert np.mean(train(plain, ReplayBuffer(5000))[1]) < 0.5
+    plain = DQN.population(3, Lock.observation_space, TWO, batch_size=32, learn_step=4, **SETTINGS)
+    assert np.mean(train(plain, ReplayBuffer(5000))[1]) == 0
 
 
 def test_the_phases_before_online_training_happen_once():
