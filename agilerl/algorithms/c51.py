@@ -168,7 +168,10 @@ class C51(QLearning):
         """The distribution that the taken action should have."""
         lead = cohort.lead
         next_atoms = cls._logits(cohort, batch.next_obs, "actor_target").softmax(-1)
-        values = cls._values(cohort, batch.next_obs) if lead.double else next_atoms @ lead.support
+        if lead.double:
+            values = cls._values(cohort, batch.next_obs)
+        else:
+            values = (next_atoms * lead.support).sum(-1)
         best = of_action(next_atoms, best_action(values, batch.next_mask))
         discount = cohort.setting("gamma")[:, None] if batch.discount is None else batch.discount
         discount = torch.where(batch.terminated, 0, discount)

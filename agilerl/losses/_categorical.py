@@ -33,12 +33,11 @@ def categorical_target(
     last = next_probabilities.shape[-1] - 1
     steps = torch.arange(last + 1, dtype=reward.dtype, device=reward.device)
     first = (reward + (discount - 1) * v_min) * (last / (v_max - v_min))
-    landing = first[..., None].addcmul(discount[..., None], steps).clamp_(0, last)
-    below = landing.long().clamp_(0, last - 1)  # also a NaN's, which is any number
-    upper = (landing - below).mul_(next_probabilities)
-    target = torch.zeros_like(upper).scatter_add_(-1, below, next_probabilities - upper)
-    target[..., 1:].scatter_add_(-1, below, upper)
-    return target
+    landing = (first[..., None] + discount[..., None] * steps).clamp(0, last)
+    below = landing.where(landing < last, last - 1).long()  # in range, even for a NaN
+    upper = (landing - below) * next_probabilities
+    target = torch.zeros_like(upper).scatter_add(-1, below, next_probabilities - upper)
+    return target.scatter_add(-1, below + 1, upper)
 
 
 def cross_entropy(

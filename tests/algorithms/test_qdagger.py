@@ -109,7 +109,7 @@ def test_the_teacher_is_a_copy_that_is_saved_with_the_student(tmp_path):
 
 def train(pop, memory, **options):
     env = make_vect_envs(make_env=Lock, num_envs=4, should_async_vector=False)
-    settings = {"max_steps": 800, "evo_steps": 400, "eps_end": 0, "eps_decay": 0.9} | options
+    settings = {"max_steps": 400, "evo_steps": 200, "eps_end": 0, "eps_decay": 0.9} | options
     return train_off_policy(env, "lock", "algo", pop, memory, verbose=False, **settings)
 
 
@@ -124,13 +124,13 @@ def students(**settings):
     return QDagger.population(3, Lock.observation_space, TWO, **SETTINGS, **own)
 
 
-def test_students_solve_a_task_on_which_dqn_never_sees_a_reward():
+def test_students_open_a_lock_in_steps_that_are_too_few_for_dqn():
     torch.manual_seed(0)
     pop, memory = students(), ReplayBuffer(5000)
     teacher = snapshot(pop[0].teacher)
     pop, fitnesses = train(pop, memory)
     assert np.all(np.array(fitnesses) == 1)
-    assert [(a.teacher_return, a.distill_weight, a.steps[-1]) for a in pop] == [(1, 0, 800)] * 3
+    assert [(a.teacher_return, a.distill_weight, a.steps[-1]) for a in pop] == [(1, 0, 400)] * 3
     after = snapshot(pop[0].teacher)
     assert_same({name: after[name] for name in teacher}, teacher)
     plain = DQN.population(3, Lock.observation_space, TWO, batch_size=32, learn_step=4, **SETTINGS)

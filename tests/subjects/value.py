@@ -1,6 +1,5 @@
 """C51, Rainbow and QDagger."""
 
-import functools
 from dataclasses import replace
 
 import torch
@@ -34,19 +33,20 @@ def _taught_batch(agent, members, rows):
     }
 
 
-_like_dqn = functools.partial(replace, _DQN, on_tape=False)
-
 SUBJECTS = {
-    "c51": _like_dqn(
+    "c51": replace(
+        _DQN,
         cls=C51,
         settings=_SHARED
         | _EVERY_UPDATE
         | {"n_atoms": 9, "v_min": -1, "v_max": 3, "adam_eps": 1e-6},
     ),
-    "rainbow": _like_dqn(
+    "rainbow": replace(
+        _DQN,
         cls=RainbowDQN,
         settings=_SHARED | {"num_atoms": 9, "v_min": -1, "v_max": 3},
         noisy=True,
+        on_tape=False,
         value=lambda agent, obs: agent.actor.eval()(agent.preprocess_observation(obs)).max().item(),
     ),
     "qdagger": Taught(
