@@ -14,8 +14,7 @@ from agilerl.algorithms.core._optimizers import Trains
 from agilerl.algorithms.core._settings import COUNT, NON_NEGATIVE
 from agilerl.algorithms.ppo import PPO
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._schedule import Schedule
-from agilerl.cohort._sweep import sweep
+from agilerl.cohort._sweep import mean_of_passes, sweep
 from agilerl.components._history import History, side_by_side
 from agilerl.components._rollout import Rollout
 from agilerl.errors import SettingError
@@ -147,7 +146,7 @@ class PPG(PPO):
         sizes = [length * rollout.num_envs for length in rollout.lengths]
         batches, passes = [m.batch_size for m in members], [m.v_value for m in members]
         seen = as_seen(cohort, rows, sizes)
-        (value_loss,) = _passes(cohort, cls._update_critic, seen, sizes, batches, passes)
+        (value_loss,) = mean_of_passes(cohort, cls._update_critic, seen, sizes, batches, passes)
         losses: dict[str, Any] = cls._learn(cohort, rows, sizes) | {"value_loss": value_loss}
         kept = {name: rows[name] for name in ("obs", "return", "valid", "mask") if name in rows}
         for m, (member, size) in enumerate(zip(members, sizes, strict=True)):
@@ -214,20 +213,5 @@ class PPG(PPO):
             for m, n in zip(members, lengths, strict=True)
         ]
         passes = [member.e_auxiliary for member in members]
-        loss, _ = _passes(cohort, cls._distil, rows, sizes, batches, passes)
+        loss, _ = mean_of_passes(cohort, cls._distil, rows, sizes, batches, passes)
         return {"aux_loss": [own if d else None for own, d in zip(loss.tolist(), due, strict=True)]}
-
-
-def _passes(
-    cohort: Cohort,
-    update: Any,
-    rows: dict[str, Any],
-    sizes: Sequence[int],
-    batch_sizes: Sequence[int],
-    passes: Sequence[int],
-) -> list[Tensor]:
-    """Shuffled passes over each member's first `sizes` rows. Returns its mean of each result."""
-    schedule = Schedule.passes(sizes, [n or 1 for n in batch_sizes], passes, rows["valid"].shape[1])
-    data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
-    updates = torch.from_numpy(np.count_nonzero(schedule.counts, axis=1)).clamp(min=1)
-    return [each.sum(1) / updates.to(each) for each in cohort.repeat(update, data, schedule)]

@@ -10,11 +10,13 @@ Record = dict[str, Tensor]
 _PARTS = ("mean", "var", "count")
 
 
-def new_record(shape: Sequence[int], weight: float = 1e-4) -> Record:
+def new_record(
+    shape: Sequence[int], weight: float = 1e-4, dtype: torch.dtype = torch.float32
+) -> Record:
     """A standard normal that counts for `weight` samples."""
     with torch.inference_mode(False):
         count = torch.tensor(weight, dtype=torch.float64)
-        mean = torch.zeros(tuple(shape), dtype=torch.float32)
+        mean = torch.zeros(tuple(shape), dtype=dtype)
         return {"mean": mean, "var": torch.ones_like(mean), "count": count}
 
 
@@ -39,19 +41,24 @@ class Statistics:
     @torch.no_grad()
     def add(self, values: Tensor, valid: Tensor | None = None) -> None:
         """Take in `values` [member, ..., *shape], where `valid` [member, ...] and finite."""
-        mean, var = (each.view(len(each), -1) for each in (self.mean, self.var))
-        offsets = values.reshape(len(mean), -1, mean.shape[1]).float() - mean[:, None]
+        mean = self.mean.view(len(self.mean), 1, -1)
+        offsets = values.reshape(len(mean), -1, mean.shape[2]).to(mean.dtype) - mean
         kept = offsets.sum(2, keepdim=True).isfinite()
         if valid is not None:
             kept &= valid.reshape(kept.shape)
         count, offsets = kept.sum(1), offsets.where(kept, 0)
-        total = self.count[:, None] + count
-        old, new = (self.count[:, None] / total).float(), (count / total).float()
-        # Chan's formula for the union of two samples.
         shift = offsets.sum(1) / count.clamp(min=1)
         spread = ((offsets - shift[:, None]) * kept).square().sum(1) / count.clamp(min=1)
-        var += new * (spread + old * shift.square() - var)
-        mean += new * shift
+        self.merge(shift, spread, count)
+
+    @torch.no_grad()
+    def merge(self, shift: Tensor, spread: Tensor, count: Tensor) -> None:
+        """Take in samples whose mean is `shift` away, with variance `spread`: [member, entry]."""
+        mean, var = (each.view(len(each), -1) for each in (self.mean, self.var))
+        total = self.count[:, None] + count
+        old, new = (self.count[:, None] / total).to(mean), (count / total).to(mean)
+        var.lerp_(spread + old * shift.square(), new)  # Chan's formula
+        mean.addcmul_(new, shift)
         self.count.copy_(total[:, 0])
 
     def standardise(self, values: Tensor, epsilon: float, owners: Tensor | None = None) -> Tensor:

@@ -1,14 +1,16 @@
-"""A function of every row of a rollout, in batches of bounded size."""
+"""Passes over every row of a rollout: in order to compute, or shuffled to learn."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from agilerl.cohort._backend import Function, form
 from agilerl.cohort._cohort import Cohort
-from agilerl.spaces._observations import map_tree
+from agilerl.cohort._schedule import Schedule
+from agilerl.spaces._observations import first_leaf, map_tree
 
 _NUMBERS_AT_ONCE = 2**20  # of one member's inputs
 
@@ -38,3 +40,19 @@ def sweep(
             own = cohort.rows.mask.view(*part.shape[:2], *[1] * (part.ndim - 2))
             result[:, span] = part.where(own, 0)
     return tuple(results)
+
+
+def mean_of_passes(
+    cohort: Cohort,
+    update: Function,
+    rows: Any,
+    sizes: Sequence[int],
+    batch_sizes: Sequence[int],
+    passes: Sequence[int],
+) -> list[Tensor]:
+    """`cohort.repeat` on shuffled passes over such rows. Gives each result's mean, [member]."""
+    stride = first_leaf(rows).shape[1]
+    schedule = Schedule.passes(sizes, [size or 1 for size in batch_sizes], passes, stride)
+    data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+    updates = torch.from_numpy(np.count_nonzero(schedule.counts, axis=1)).clamp(min=1)
+    return [each.sum(1) / updates.to(each) for each in cohort.repeat(update, data, schedule)]

@@ -22,11 +22,11 @@ from agilerl.algorithms.core._settings import POSITIVE
 from agilerl.algorithms.core._wrapping import Wrapper, outermost, unwrapped, wrappers_of
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.cohort._stackable import is_library_method
-from agilerl.cohort._statistics import Record, Statistics, new_record
 from agilerl.errors import SettingError, unknown_name
 from agilerl.spaces._observations import Path, as_tensor, map_tree, part_of
 from agilerl.storage._archive import StrPath
 from agilerl.storage._codec import is_storable
+from agilerl.wrappers.utils import RunningMeanStd
 
 __all__ = ["AgentWrapper", "RSNorm", "RunningMeanStd"]
 
@@ -36,9 +36,9 @@ _CALLS = ("get_action", "learn")
 class AgentWrapper(Wrapper):
     """Stands in for an agent, whose attributes it reads and writes as its own.
 
-    A subclass overrides `get_action` or `learn`, and goes on to `self.agent_get_action` or
-    `self.agent_learn`. The agent's own calls, as in `test`, then pass through it too. It is cloned
-    and saved with the agent, and `load` gives the agent inside it again.
+    A subclass overrides `get_action` or `learn`, and goes on to `self.wrapped_get_action` or
+    `self.wrapped_learn`. The agent's own calls, as in `test`, then pass through it too. It is
+    cloned and saved with the agent, and `load` gives the agent inside it again.
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -80,20 +80,20 @@ class AgentWrapper(Wrapper):
         return f"{type(self).__name__}({self.agent!r})"
 
     @property
-    def agent_get_action(self) -> Callable[..., Any]:
+    def wrapped_get_action(self) -> Callable[..., Any]:
         """`get_action` as it is without this wrapper."""
         return self._beneath("get_action")
 
     @property
-    def agent_learn(self) -> Callable[..., Any]:
+    def wrapped_learn(self) -> Callable[..., Any]:
         """`learn` as it is without this wrapper."""
         return self._beneath("learn")
 
     def get_action(self, obs: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.agent_get_action(obs, *args, **kwargs)
+        return self.wrapped_get_action(obs, *args, **kwargs)
 
     def learn(self, *args: Any, **kwargs: Any) -> Any:
-        return self.agent_learn(*args, **kwargs)
+        return self.wrapped_learn(*args, **kwargs)
 
     def clone(self, index: int | None = None, wrap: bool = True) -> Self:
         """An independent copy of the agent, inside a copy of this wrapper."""
@@ -122,39 +122,6 @@ class AgentWrapper(Wrapper):
         return getattr(core, name)
 
 
-class RunningMeanStd:
-    """The `mean`, `var` and `count` of all that `update` has been given.
-
-    It starts as a standard normal that counts for `epsilon` samples.
-    """
-
-    def __init__(
-        self, epsilon: float = 1e-4, shape: Sequence[int] = (), device: str | torch.device = "cpu"
-    ) -> None:
-        self.epsilon, self.device = POSITIVE.check("epsilon", epsilon), device
-        self._record: Record = {k: v.to(device) for k, v in new_record(shape, epsilon).items()}
-
-    def _part(name: str) -> Any:  # type: ignore[misc]
-        def read(self: "RunningMeanStd") -> Tensor:
-            # It leaves the cohort's storage, so later updates do not change what the caller holds.
-            self._record[name] = self._record[name].clone()
-            return self._record[name]
-
-        def write(self: "RunningMeanStd", value: Any) -> None:
-            old = self._record[name]
-            self._record[name] = as_tensor(value).detach().to(old).expand_as(old).clone()
-
-        return property(read, write)
-
-    mean, var, count = _part("mean"), _part("var"), _part("count")
-    del _part
-
-    def update(self, x: Any) -> None:
-        """Take in a batch, [row, *shape]."""
-        device = torch.device(self.device)
-        Statistics([self._record], device).add(as_tensor(x, device)[None])
-
-
 class RSNorm(AgentWrapper):
     """Standardises the Box parts of an agent's observations by their running mean and variance.
 
@@ -171,7 +138,9 @@ class RSNorm(AgentWrapper):
     ) -> None:
         epsilon = POSITIVE.check("epsilon", epsilon)
         if isinstance(core := unwrapped(agent), RLAlgorithm):
-            scaling = Scaling(epsilon, math.inf, epsilon, _keys(core, norm_obs_keys))
+            scaling = Scaling(
+                epsilon, math.inf, epsilon, _keys(core.observation_space, norm_obs_keys)
+            )
             if core._chosen_scaling() is not None:
                 raise SettingError(
                     "This agent normalises its observations already. Use norm_obs or RSNorm, once."
@@ -185,6 +154,20 @@ class RSNorm(AgentWrapper):
         if any(map(core._overrides, _CALLS)) or not all(is_library_method(self, n) for n in hooks):
             self._take_over(*_CALLS)
 
+    @staticmethod
+    def build_rms(
+        observation_space: spaces.Space,
+        epsilon: float = 1e-4,
+        norm_obs_keys: Sequence[str] | None = None,
+        device: str | torch.device = "cpu",
+    ) -> Any:
+        """Fresh statistics for a space, in the form of `obs_rms`."""
+        parts = scaled_parts(
+            observation_space, Scaling(keys=_keys(observation_space, norm_obs_keys))
+        )
+        fresh = {path: RunningMeanStd(epsilon, part.shape, device) for path, part in parts}
+        return _arranged(observation_space, fresh)
+
     @property
     def norm_obs_keys(self) -> list[str] | None:
         keys = self._chosen_scaling().keys
@@ -193,17 +176,7 @@ class RSNorm(AgentWrapper):
     @property
     def obs_rms(self) -> Any:
         """A `RunningMeanStd`, or a dict or tuple of them for such a space. None for no Box."""
-        views = dict(self._views())
-
-        def within(space: spaces.Space, path: Path) -> Any:
-            if isinstance(space, spaces.Dict):
-                parts = {key: within(part, (*path, key)) for key, part in space.items()}
-                return {key: part for key, part in parts.items() if part}
-            if isinstance(space, spaces.Tuple):
-                return tuple(within(part, (*path, i)) for i, part in enumerate(space))
-            return views.get(path)
-
-        return within(self.observation_space, ())
+        return _arranged(self.observation_space, dict(self._views()))
 
     @obs_rms.setter
     def obs_rms(self, statistics: Any) -> None:
@@ -230,25 +203,25 @@ class RSNorm(AgentWrapper):
 
     def get_action(self, obs: Any, *args: Any, **kwargs: Any) -> Any:
         if "get_action" not in self._calls or self._given_scaled:
-            return self.agent_get_action(obs, *args, **kwargs)
+            return self.wrapped_get_action(obs, *args, **kwargs)
         if self.training:
             self.update_statistics(obs)
         obs = self._for_agent(obs)
         with self._as_given():
-            return self.agent_get_action(obs, *args, **kwargs)
+            return self.wrapped_get_action(obs, *args, **kwargs)
 
     def learn(self, experiences: Any = None, *args: Any, **kwargs: Any) -> Any:
         if experiences is None:  # from its rollout buffer
-            return self.agent_learn(*args, **kwargs)
+            return self.wrapped_learn(*args, **kwargs)
         if "learn" not in self._calls or self._given_scaled:
-            return self.agent_learn(experiences, *args, **kwargs)
+            return self.wrapped_learn(experiences, *args, **kwargs)
         experiences = _with_observations(experiences, self._for_agent)
         if args and hasattr(args[0], "keys"):  # Rainbow's second batch
             args = _with_observations(args[0], self._for_agent), *args[1:]
         elif kwargs.get("n_experiences") is not None:
             kwargs["n_experiences"] = _with_observations(kwargs["n_experiences"], self._for_agent)
         with self._as_given():
-            return self.agent_learn(experiences, *args, **kwargs)
+            return self.wrapped_learn(experiences, *args, **kwargs)
 
     def load_checkpoint(self, path: StrPath) -> None:
         """Become the saved agent. If that did not normalise, the statistics start afresh."""
@@ -294,13 +267,22 @@ def _after_the_agent(cls: type, args: Any, kwargs: dict[str, Any]) -> dict[str, 
     return dict(list(arguments.items())[1:]) | named
 
 
-def _keys(agent: RLAlgorithm, keys: Sequence[str] | None) -> tuple[str, ...] | None:
+def _arranged(space: spaces.Space, by_path: dict[Path, RunningMeanStd], path: Path = ()) -> Any:
+    if isinstance(space, spaces.Dict):
+        parts = {key: _arranged(part, by_path, (*path, key)) for key, part in space.items()}
+        return {key: part for key, part in parts.items() if part}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_arranged(part, by_path, (*path, i)) for i, part in enumerate(space))
+    return by_path.get(path)
+
+
+def _keys(space: spaces.Space, keys: Sequence[str] | None) -> tuple[str, ...] | None:
     if keys is None:
         return None
-    if isinstance(keys, str) or not isinstance(space := agent.observation_space, spaces.Dict):
+    if isinstance(keys, str) or not isinstance(space, spaces.Dict):
         raise SettingError(
             f"norm_obs_keys must list keys of a Dict observation space. It is {keys!r}, and the "
-            f"space is {agent.observation_space}."
+            f"space is {space}."
         )
     for key in keys:
         if key not in space.spaces:

@@ -14,7 +14,7 @@ from agilerl.algorithms.core._acting import Exploration, choose, evaluation_poli
 from agilerl.algorithms.core._annealing import Annealing
 from agilerl.algorithms.core._evolvable import Device, EvolvableAlgorithm
 from agilerl.algorithms.core._normalising import Scaling, standardised, standardised_fields, take_in
-from agilerl.algorithms.core._own import explore_own, value_own
+from agilerl.algorithms.core._own import own_actions, value_own
 from agilerl.algorithms.core._settings import COUNT, check_switch
 from agilerl.algorithms.core._wrapping import wrappers_of
 from agilerl.algorithms.core.registry import HyperparameterConfig
@@ -158,9 +158,8 @@ class RLAlgorithm(EvolvableAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Off-policy training's actions [member, env, ...]: to store, and for the environments."""
         if cls._FAMILY is None:
-            action = explore_own(cohort, obs, mask, exploration)
-        else:
-            action = choose(cohort, obs, mask, on_device=exploration.on_device)
+            return own_actions(cohort, obs, mask, exploration)
+        action = choose(cohort, obs, mask, on_device=exploration.on_device)
         return action, action
 
     @classmethod
