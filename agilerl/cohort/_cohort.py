@@ -95,6 +95,15 @@ class Cohort(Generic[M]):
         """
         return self.backend.repeat(self, function, data, schedule)
 
+    def alternate(
+        self, functions: Sequence[Function], turns: np.ndarray, data: Any, schedule: Schedule
+    ) -> dict[int, tuple[Tensor, ...]]:
+        """`repeat` with several kinds of update: batch u goes to `functions[turns[u]]`.
+
+        Gives the results [member] of each function that had a turn, summed, by its number.
+        """
+        return self.backend.alternate(self, functions, turns, data, schedule)
+
     def use_rows(self, counts: Sequence[int]) -> None:
         """Say how many rows of the next batches are each member's. With none, it sits them out."""
         key = tuple(counts)
