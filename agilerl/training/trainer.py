@@ -95,7 +95,8 @@ class LocalTrainer:
             _build.seed_everything(spec.rand_seed)
         objects = networks | _given(accelerator=accelerator)
         self.population = self._make_population(objects, resume_from_checkpoint, hp_config)
-        self.selection_strategy, self.mutations = _build.make_evolution(self._manifest, self.device)
+        evolution: tuple[Any, Any] = _build.make_evolution(self._manifest, self.device)
+        self.selection_strategy, self.mutations = evolution
 
     @classmethod
     def from_manifest(

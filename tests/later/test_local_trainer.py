@@ -141,6 +141,12 @@ def test_python_objects_reach_the_agents_and_the_environment():
     assert (agent.actor.hidden_size, agent.hp_config.names(), fitnesses) == ([40], ["gamma"], [20])
 
 
+@pytest.mark.parametrize(("arch", "encoder"), [("simba", "SimBa"), ("lstm", "LSTM")])
+def test_arch_chooses_the_encoder(arch, encoder):
+    (agent,) = LocalTrainer(PPOSpec(net_config={"arch": arch}), COUNTING).population
+    assert type(agent.actor.encoder).__name__ == f"Evolvable{encoder}"
+
+
 def test_rainbows_buffers():
     replay = ReplayBufferSpec(per_buffer=True, n_step_buffer=True, n_step_buffer_args={"n_step": 2})
     trainer = LocalTrainer(RainbowDQNSpec(batch_size=8), COUNTING, SHORT, replay_buffer=replay)

@@ -17,7 +17,7 @@ from agilerl.hpo.tournament import TournamentSelection
 from agilerl.training.train_off_policy import train_off_policy
 from agilerl.training.train_on_policy import train_on_policy
 from agilerl.utils.utils import make_vect_envs
-from agilerl.vector._dummy import DummyVecEnv
+from agilerl.vector import DummyVecEnv
 from agilerl.wrappers.agent import RSNorm
 from tests.envs import Counting
 
