@@ -23,7 +23,7 @@ from agilerl.training.train_on_policy import train_on_policy
 from agilerl.utils.utils import make_vect_envs
 from benchmarking.libraries import ROOT
 from benchmarking.pages import markdown_table, write_section
-from benchmarking.speed.jobs.pixels import CATCH
+from benchmarking.tasks.pixels import CATCH
 
 NUM_ENVS, GENERATIONS, EVALUATION_STEPS = 16, 2, 8
 WORK = ("env_steps", "updates", "update_rows")

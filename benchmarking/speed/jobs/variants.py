@@ -6,7 +6,7 @@ from unittest import mock
 import gymnasium as gym
 
 from benchmarking.speed.jobs import populations
-from benchmarking.speed.jobs.pixels import CATCH
+from benchmarking.tasks.pixels import CATCH
 from benchmarking.workloads import DQN, GENERATIONS, NET, NUM_ENVS, PPO, SMALL_NET, WORKLOADS
 
 WIDE = {
