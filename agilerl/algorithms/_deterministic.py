@@ -122,8 +122,8 @@ class DeterministicPolicyGradient(ActorCritic):
         cls._follow(cohort)
         return (loss.detach(),)
 
-    def _actor_steps(self, update: int) -> int:
-        return int(update % self.policy_freq == 0)
+    def _actor_steps(self, update: Any) -> Any:
+        return 1 * (update % self.policy_freq == 0)
 
     def _actor_rate(self) -> float:
         return 1 / self.policy_freq

@@ -215,10 +215,10 @@ class SAC(ActorCritic):
             return -self.action_dim
         return math.log(self.action_dim) if mask is None else mask.float().sum(-1).log()
 
-    def _actor_steps(self, update: int) -> int:
-        return 0 if update % self.policy_frequency else self.policy_frequency
+    def _actor_steps(self, update: Any) -> Any:
+        return self.policy_frequency * (update % self.policy_frequency == 0)
 
-    def _targets_follow(self, update: int) -> bool:
+    def _targets_follow(self, update: Any) -> Any:
         return update * self.learn_step % self.target_network_frequency < self.learn_step
 
     @property

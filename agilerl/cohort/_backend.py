@@ -88,12 +88,34 @@ class Backend(ABC):
     ) -> tuple[Tensor, ...]:
         # First, because an upload waits for all the work that the device has been given.
         taken = torch.from_numpy(schedule.counts > 0).to(cohort.device)
-        results = []
-        for counts, index in schedule.padded(first_leaf(data).device):
-            cohort.use_rows(counts)
-            batch = map_tree(lambda rows: rows.to(cohort.device), take_rows(data, index))
-            results.append(self.call(cohort, function, (batch,), {}))
+        results = [self.call(cohort, function, (b,), {}) for b in _batches(cohort, data, schedule)]
         return tuple(torch.stack(each, 1).where(taken, 0) for each in zip(*results, strict=True))
+
+    def alternate(
+        self,
+        cohort: "Cohort",
+        functions: Sequence[Function],
+        turns: np.ndarray,
+        data: Any,
+        schedule: Schedule,
+    ) -> dict[int, tuple[Tensor, ...]]:
+        taken = torch.from_numpy(schedule.counts.T > 0).to(cohort.device)
+        results: dict[int, list[list[Tensor]]] = {}
+        batches = _batches(cohort, data, schedule)
+        for turn, active, batch in zip(turns.tolist(), taken, batches, strict=True):
+            own = self.call(cohort, functions[turn], (batch,), {})
+            results.setdefault(turn, []).append([result.where(active, 0) for result in own])
+        return {
+            turn: tuple(torch.stack(each).sum(0) for each in zip(*own, strict=True))
+            for turn, own in results.items()
+        }
+
+
+def _batches(cohort: "Cohort", data: Any, schedule: Schedule) -> Iterator[Any]:
+    """Each update's batch, for which the cohort's rows have been set."""
+    for counts, index in schedule.padded(first_leaf(data).device):
+        cohort.use_rows(counts)
+        yield map_tree(lambda rows: rows.to(cohort.device), take_rows(data, index))
 
 
 def form(tree: Any, skipped_axes: int = 0, leaves: list[Tensor] | None = None) -> Hashable:

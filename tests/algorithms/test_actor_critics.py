@@ -184,6 +184,7 @@ def test_the_loops_updates_are_each_members_own_calls_of_learn(name, backend):
             own = [every * sum(a or 0 for a, _ in losses), sum(c for _, c in losses)]
             together = [sums[key][m].item() for key in ("actor_loss", "critic_loss")]
             assert together == pytest.approx(own, rel=1e-3, abs=1e-4)
+    assert backend == "eager" or all(cohort.backend._traced.values())
     for member, agent in zip(members, alone, strict=True):
         assert member.learn_counter == agent.learn_counter
         assert_same(member, agent, tolerance=1e-3)

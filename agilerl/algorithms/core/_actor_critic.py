@@ -126,15 +126,15 @@ class ActorCritic(RLAlgorithm):
         """One step of the actor. Returns its `_REPORTS`."""
         raise NotImplementedError
 
-    def _actor_steps(self, update: int) -> int:
-        """How many steps the actor takes after the critics' update of this number."""
+    def _actor_steps(self, update: Any) -> Any:
+        """How many steps the actor takes after the critics' update of this number, or of each."""
         raise NotImplementedError
 
     def _actor_rate(self) -> float:
         """The mean of `_actor_steps`."""
         return 1.0
 
-    def _targets_follow(self, update: int) -> bool:
+    def _targets_follow(self, update: Any) -> Any:
         """Whether the targets then move, apart from what `_improve` does."""
         return False
 
@@ -159,47 +159,29 @@ class ActorCritic(RLAlgorithm):
         return loss.detach()
 
     @classmethod
-    def _follow(cls, cohort: Cohort) -> None:
+    def _follow(cls, cohort: Cohort, fields: Any = None) -> tuple[()]:
         lead = cohort.lead
         for target, source in cls._TARGETS.items():
             if lead._overrides("soft_update"):
                 lead.soft_update(getattr(lead, source), getattr(lead, target))
             else:
                 cohort.follow(target, source, cohort.setting("tau"))
+        return ()
 
     @classmethod
     def _replay(cls, cohort: Cohort, rows: dict[str, Any], schedule: Schedule) -> dict[str, Tensor]:
-        """The critics' updates go in runs, each up to where some actor or target is due."""
-        members, batches = cohort.members, _by_member(schedule)
-        reports: dict[str, list[Tensor]] = {}
-        first, updates = 0, schedule.counts.shape[1]
-        for last in range(1, updates + 1):
-            steps, follows = [0] * len(members), [0] * len(members)
-            for m, member in enumerate(members):
-                if last <= len(batches[m]):
-                    steps[m] = member._actor_steps(member.learn_counter + last)
-                    follows[m] = int(member._targets_follow(member.learn_counter + last))
-            if not (any(steps) or any(follows) or last == updates):
-                continue
-            run = Schedule.of([own[first:last] for own in batches])
-            reports.setdefault("critic_loss", []).append(cohort.repeat(cls._update, rows, run)[0])
-            if any(steps):
-                again = [
-                    b[last - 1 : last].repeat(n, 0) for b, n in zip(batches, steps, strict=True)
-                ]
-                results = cohort.repeat(cls._improve, rows, Schedule.of(again))
-                for name, result in zip(cls._REPORTS, results, strict=True):
-                    reports.setdefault(name, []).append(result)
-            if any(follows):
-                cohort.use_rows(follows)
-                cls._follow(cohort)
-            first = last
-        for member, own in zip(members, batches, strict=True):
-            member.learn_counter += len(own)
+        members, taken = cohort.members, schedule.counts > 0
+        steps, follows = np.zeros_like(schedule.counts), np.zeros_like(taken)
+        for m, member in enumerate(members):
+            numbers = member.learn_counter + taken[m].cumsum()
+            steps[m], follows[m] = member._actor_steps(numbers), member._targets_follow(numbers)
+            member.learn_counter = int(numbers[-1])
+        turns, schedule = _interleaved(schedule, steps, follows)
+        sums = cohort.alternate((cls._update, cls._improve, cls._follow), turns, rows, schedule)
         # The loop divides these by the number of updates.
-        rates = as_tensor(np.float32([member._actor_rate() for member in members]), cohort.device)  # type: ignore[arg-type]
-        sums = {name: torch.cat(each, 1).sum(1) for name, each in reports.items()}
-        return {name: each / rates if name in cls._REPORTS else each for name, each in sums.items()}
+        rates = as_tensor(np.array([m._actor_rate() for m in members], np.float32), cohort.device)
+        reports = zip(cls._REPORTS, sums.get(1, ()), strict=False)
+        return {"critic_loss": sums[0][0]} | {name: each / rates for name, each in reports}
 
     def _batch(self, fields: dict[str, Any]) -> ReplayBatch:
         return ReplayBatch.of_cohort(fields, self._codec, self.action_space).encoded(self._encode)
@@ -249,11 +231,18 @@ class ActorCritic(RLAlgorithm):
         return self._test(env, swap_channels, max_steps, loop)
 
 
-def _by_member(schedule: Schedule) -> list[np.ndarray]:
-    """The reverse of `Schedule.of`."""
-    parts = np.split(schedule.index, schedule.counts.sum(1).cumsum()[:-1])
-    sizes = schedule.counts[:, 0].clip(min=1).tolist()
-    return [part.reshape(-1, size) for part, size in zip(parts, sizes, strict=True)]
+def _interleaved(
+    schedule: Schedule, steps: np.ndarray, follows: np.ndarray
+) -> tuple[np.ndarray, Schedule]:
+    """Each batch for turn 0, then `steps` times for turn 1, then if it `follows` a row for 2."""
+    sizes, most = schedule.counts, int(steps.max())
+    slots = [sizes, *(sizes * (steps > k) for k in range(most)), (sizes > 0) & follows]
+    counts = np.stack(slots, 2).ravel()
+    starts = (sizes.cumsum() - sizes.ravel()).repeat(len(slots))
+    places = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts)).repeat(counts)
+    counts, turns = counts.reshape(len(sizes), -1), np.tile([0, *[1] * most, 2], sizes.shape[1])
+    used = counts.any(0)
+    return turns[used], Schedule(schedule.index[places], np.ascontiguousarray(counts[:, used]))
 
 
 def _check_takes_actions(critic: nn.Module) -> None:

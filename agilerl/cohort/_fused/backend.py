@@ -4,6 +4,7 @@ import logging
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor
@@ -12,7 +13,7 @@ from agilerl.cohort._backend import Function, Rows, form
 from agilerl.cohort._cohort import Cohort, network_layout
 from agilerl.cohort._fused.assemble import Tape
 from agilerl.cohort._fused.layout import Op
-from agilerl.cohort._fused.program import Networks, Program
+from agilerl.cohort._fused.program import Networks, Program, run_in_turns
 from agilerl.cohort._fused.trace import Buffer, Call, Setting, Step, Trace, trace
 from agilerl.cohort._graph import Graph, read_graph
 from agilerl.cohort._member import Member, trained_by
@@ -61,6 +62,27 @@ class FusedBackend(StackedBackend):
         for optimizer in program.tape.stepped:
             cohort.count_steps(optimizer, schedule.counts)
         return results
+
+    def alternate(
+        self,
+        cohort: Cohort,
+        functions: Sequence[Function],
+        turns: np.ndarray,
+        data: Any,
+        schedule: Schedule,
+    ) -> dict[int, tuple[Tensor, ...]]:
+        stages: dict[int, tuple[Program, list[Tensor]]] = {}
+        for turn in sorted(set(turns.tolist())):
+            program, leaves = self._find(cohort, functions[turn], (data,), {}, None)
+            if program is None or any(program is other for other, _ in stages.values()):
+                return super().alternate(cohort, functions, turns, data, schedule)
+            stages[turn] = program, _settings(cohort, program, {})
+        schedule.check(len(cohort), min(map(len, leaves)))
+        results = run_in_turns(stages, turns, leaves, schedule)
+        for turn, (program, _) in stages.items():
+            for optimizer in program.tape.stepped:
+                cohort.count_steps(optimizer, schedule.counts[:, turns == turn])
+        return {turn: tuple(each.sum(1) for each in own) for turn, own in results.items()}
 
     def _find(
         self,

@@ -93,6 +93,8 @@ JOB = _record(
     # Member m's batches have counts[m, :] rows. They follow each other from position firsts[m],
     # and `index`, if there is one, gives the row at each position.
     "updates counts firsts index "
+    # If there are `stages`, they are the addresses of the jobs whose tapes each update runs.
+    "stages "
     # The updates to make in this call.
     "first_update last_update "
     # Each thread has a room. Where its parts begin, and the size of a tile of registers.

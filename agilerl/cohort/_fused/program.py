@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from agilerl.cohort._fused.assemble import Tape
 from agilerl.cohort._fused.layout import BUFFER, JOB, LANES, LAYER, NETWORK, NONE, SPAN, TILES
 from agilerl.cohort._graph import ACTIVATIONS, Graph
 from agilerl.cohort._member import Member
+from agilerl.cohort._schedule import Schedule
 
 #: The multiply-adds, about 0.1 ms, that make another thread worth waking.
 _WORK_FOR_A_THREAD = 2_000_000
@@ -180,16 +182,18 @@ class Program:
             shape, firsts, work = index.shape, rows.cumsum() - rows, rows @ self._costs
         memory, results = self._allocate(inputs, shape, counts.shape)
         with self._lock:  # the tables and the rooms serve one call at a time
-            job = self._job
-            self._addresses[:] = [tensor.data_ptr() for tensor in memory]
-            self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
-            self._tables["firsts"][:], job.counts = firsts, counts.ctypes.data
-            job.updates, job.index = 1, 0
+            self._point(memory, settings, index)
             if index is not None:
-                job.updates, job.index = counts.shape[1], index.ctypes.data
                 self._tables["order"][:] = np.argsort(-rows * self._costs)  # the longest first
-            self._launch(work)
+            self._launch(work, firsts, counts)
         return results
+
+    def _point(
+        self, memory: Sequence[Tensor], settings: Sequence[Tensor], index: np.ndarray | None
+    ) -> None:
+        self._addresses[:] = [tensor.data_ptr() for tensor in memory]
+        self._tables["settings"][:] = [tensor.data_ptr() for tensor in settings]
+        self._job.index, self._job.stages = 0 if index is None else index.ctypes.data, 0
 
     def _allocate(
         self, inputs: Sequence[Tensor], rows: tuple[int, ...], batches: tuple[int, ...]
@@ -208,8 +212,10 @@ class Program:
                 memory.append(results[-1])
         return memory, tuple(results)
 
-    def _launch(self, work: float) -> None:
+    def _launch(self, work: float, firsts: Any, counts: np.ndarray) -> None:
         job, threads = self._job, max(1, min(int(work // _WORK_FOR_A_THREAD), self._members))
+        self._tables["firsts"][:], job.counts = firsts, counts.ctypes.data
+        job.updates = counts.size // self._members
         job.threads = threads if threads == 1 else min(threads, _threads_allowed())
         if self._rooms.shape[0] < job.threads:
             self._rooms = torch.empty(job.threads, job.room_size, dtype=torch.float32, device="cpu")
@@ -221,6 +227,33 @@ class Program:
             machine.run(ctypes.addressof(job), job.threads)
             if job.faulted:
                 raise IndexError("An index in the batch, such as an action, is out of range.")
+
+
+def run_in_turns(
+    stages: dict[int, tuple[Program, list[Tensor]]],
+    turns: np.ndarray,
+    inputs: Sequence[Tensor],
+    schedule: Schedule,
+) -> dict[int, tuple[Tensor, ...]]:
+    """Run a schedule whose update u is that of `stages[turns[u]]`, a program and its settings."""
+    index, counts, rows = schedule.index, schedule.counts, schedule.counts.sum(1)
+    if turns.shape != counts.shape[1:]:
+        raise IndexError(f"{len(turns)} turns do not fit {counts.shape[1]} updates.")
+    memories, results, work = [], {}, 0
+    with ExitStack() as locks:
+        for turn, (program, settings) in stages.items():
+            locks.enter_context(program._lock)
+            memory, results[turn] = program._allocate(inputs, index.shape, counts.shape)
+            memories.append(memory)
+            program._point(memory, settings, index)
+            work = work + counts[:, turns == turn].sum(1) * program._costs
+        jobs = np.array(
+            [ctypes.addressof(stages[turn][0]._job) for turn in turns.tolist()], np.int64
+        )
+        host = max((program for program, _ in stages.values()), key=lambda p: p._job.room_size)
+        host._job.stages, host._tables["order"][:] = jobs.ctypes.data, np.argsort(-work)
+        host._launch(float(np.sum(work)), rows.cumsum() - rows, counts)
+    return results
 
 
 def _threads_allowed() -> int:

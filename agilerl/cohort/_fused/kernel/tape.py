@@ -40,15 +40,21 @@ def _take(job: Record, counter: str) -> Value:
 def _run(job: Record, room: Array) -> None:
     turn = Variable(0)
     with as_long_as(lambda: turn.set(_take(job, "taken")) < job.members):
-        member = Member(job, Array.at(job.order, LONG)[turn], room)
-        position = Variable(Array.at(job.firsts, LONG)[member.number])
+        number, faults = Array.at(job.order, LONG)[turn], Variable(0)
+        position = Variable(Array.at(job.firsts, LONG)[number])
         for update in loop(job.last_update):
-            batch = member.number * job.updates + update
+            batch = number * job.updates + update
             rows = Array.at(job.counts, LONG)[batch]
             with when((rows > 0) & (update >= job.first_update)):
+                stage = Variable(job.location)
+                with when(job.stages != 0):
+                    stage.set(Array.at(job.stages, LONG)[update])
+                member = Member(Record(JOB, stage), number, room)
+                member.faults.set(faults)
                 _update(member, batch, position, rows)
+                faults.set(member.faults)
             position += rows
-        with when(member.faults != 0):
+        with when(faults != 0):
             job.field("faulted")[0] = 1
 
 
