@@ -67,18 +67,31 @@ def _encode(
         encoders = list(group.values())
         shape = -(-max(counts[m] for m in group) // steps), steps
         rows, width = shape[0] * steps, encoders[0]._width
-        read, left = encoders[0]._unroll(
-            encoders,
-            stack([_features(e, x, m, counts[m], rows) for m, e in group.items()]).unflatten(
-                1, shape
-            ),
+        features = [_features(encoder, x, m, counts[m], rows) for m, encoder in group.items()]
+        inputs = (
+            stack(features).unflatten(1, shape),
             stack([state[m, : shape[0], :, :width] for m in group]),
             stack([starts[m, :rows] for m in group]).unflatten(1, shape),
         )
-        for m, own, trace in zip(group, read.flatten(1, 2), left.flatten(1, 2), strict=True):
-            latents[m] = group[m]._output_block()(own if counts[m] == rows else own[: counts[m]])
-            traces[m] = trace
+        if encoders[0]._advances_faster(len(group)) and _can_advance(cohort, inputs[2]):
+            read = [
+                encoder._advance(own, before.masked_fill(flags[:, :1, None], 0))[0]
+                for encoder, own, before, flags in zip(encoders, *inputs, strict=True)
+            ]
+        else:
+            together, left = encoders[0]._unroll(encoders, *inputs)
+            read = list(together)
+            traces.update(zip(group, left.flatten(1, 2), strict=True))
+        for m, own in zip(group, read, strict=True):
+            latents[m] = group[m]._output_block()(own.flatten(0, 1)[: counts[m]])
     return latents, traces
+
+
+def _can_advance(cohort: Cohort, starts: Tensor) -> bool:
+    """That gives no traces and clears no state. Only on a CPU, unrecorded, is it free to look."""
+    learning = torch.is_grad_enabled() and cohort.lead.precision != "bf16" and starts.shape[2] > 1
+    free = starts.is_cpu and cohort.backend.name != "graphs"
+    return learning and free and not starts[:, :, 1:].any()
 
 
 def _features(encoder: Recurrent, x: Any, m: int, count: int, rows: int) -> Tensor:

@@ -39,17 +39,20 @@ class _Layer(torch.autograd.Function):
         ctx: Any, given: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, keep: Tensor
     ) -> tuple[Tensor, Tensor]:
         gates = given.to(weight.dtype, copy=True, memory_format=torch.contiguous_format)
-        shape, across = (len(gates), *hidden.shape), weight.mT
+        shape, across, minus_one = (len(gates), *hidden.shape), weight.mT, gates.new_full((), -1)
         hiddens, cells, read, kept, candidates, squashed = (
             gates.new_empty(shape) for _ in range(6)
         )
         parts = gates, *gates.chunk(4, -1), keep, hiddens, cells, read, kept, candidates, squashed
         for z, i, f, g, o, k, h, c, old_h, old_c, candidate, tanh_c in zip(*parts, strict=True):
             z.baddbmm_(torch.mul(hidden, k, out=old_h), across)
-            candidate.copy_(g).tanh_()
+            # tanh(x) is 2 sigmoid(2x) - 1, which a CPU works out several times faster.
+            g.add_(g)
             z.sigmoid_()
+            torch.add(minus_one, g, alpha=2, out=candidate)
             cell = torch.mul(f, torch.mul(cell, k, out=old_c), out=c).addcmul_(i, candidate)
-            hidden = torch.mul(o, torch.tanh(cell, out=tanh_c), out=h)
+            torch.add(minus_one, torch.add(cell, cell, out=tanh_c).sigmoid_(), alpha=2, out=tanh_c)
+            hidden = torch.mul(o, tanh_c, out=h)
         ctx.save_for_backward(gates, weight, keep, read, kept, candidates, squashed)
         ctx.mark_non_differentiable(cells)
         ctx.set_materialize_grads(False)

@@ -129,6 +129,10 @@ class Recurrent(EvolvableModule):
         """Equal for modules that gain from unrolling together."""
         return id(self)
 
+    def _advances_faster(self, modules: int) -> bool:
+        """Whether a CPU learns faster through each one's `_advance` than through `_unroll`."""
+        return False
+
     # Its state.
 
     @property

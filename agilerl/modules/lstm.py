@@ -169,6 +169,9 @@ class EvolvableLSTM(Recurrent):
         dropout = self.dropout * (self.training and torch.is_grad_enabled())
         return self.input_size, self.hidden_state_size, self.num_layers, dropout
 
+    def _advances_faster(self, modules: int) -> bool:
+        return modules < 3 or self.hidden_state_size >= 128
+
     def _advance(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         outputs, last = self._lstm(x, tuple(self._unpack(state).values()))
         return outputs, torch.cat(last).transpose(0, 1).reshape(state.shape)

@@ -223,13 +223,15 @@ def test_a_users_code_is_run_and_learns_alike(kind):
         assert_same(own, train(PPO), tolerance=1e-3)
 
 
-@both
-def test_a_hooked_network_gives_the_same_updates(subject):
+@pytest.mark.parametrize(
+    ("subject", "starts"),
+    [(LSTM, [2, 3]), (LSTM, [0]), (LSTM, []), (TRXL, range(8))],  # a stored input has no gradient
+)
+def test_a_hooked_network_gives_the_same_updates(subject, starts):
     plain = subject.make(backend="modules", adam_eps=1e-4)
     hooked, batch = plain.clone(), subject.batch(plain, 1, 8)
     hooked.critic.register_forward_hook(lambda *_: None)
-    if subject is TRXL:  # only in a sequence do gradients reach the steps before
-        batch["starts"][:] = True
+    batch["starts"] = torch.tensor([[t in starts for t in range(8)]])
     batch["state"] = {k: v[..., : plain.actor.encoder._width] for k, v in batch["state"].items()}
     for agent in plain, hooked:
         agent._cohort().use_rows([8])
