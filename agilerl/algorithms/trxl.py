@@ -63,6 +63,7 @@ class TrXL(PPO):
     }
 
     trxl_dim: int
+    ent_coef: float
     final_lr: float
     final_ent_coef: float
     anneal_steps: int

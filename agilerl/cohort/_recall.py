@@ -32,7 +32,7 @@ def recall(
     networks: tuple[str, ...],
 ) -> tuple[Tensors, Tensors]:
     """Each network's outputs and, without gradients, each encoder's traces: [member, row, ...]."""
-    lead, outputs, traces = cohort.lead, {}, {}
+    lead, outputs, traces = cohort.lead, Tensors(), Tensors()
     for tree in by_encoder(lead, networks):
         before, own = state[tree[0]], [getattr(lead, name) for name in tree]
         alone = cohort.backend.name == "modules"
@@ -62,7 +62,7 @@ def _encode(
         if count:  # padding at most doubles a member's rows
             encoder = getattr(member, network).encoder
             groups.setdefault((encoder._kind(), (count - 1).bit_length()), {})[m] = encoder
-    latents, traces = {}, {}
+    latents, traces = dict[int, Tensor](), dict[int, Tensor]()
     for group in groups.values():
         encoders = list(group.values())
         shape = -(-max(counts[m] for m in group) // steps), steps

@@ -149,7 +149,7 @@ class Recurrent(EvolvableModule):
         return {f"{self.name}_{key}": (rows, sequences, width) for key, (rows, _, width) in parts}
 
     def _pack(self, hidden_state: Mapping[str, Any]) -> Tensor:
-        layer, parts = self._output_block().layer, []
+        layer, parts = self._output_block().layer, list[Tensor]()
         for key, (rows, _, width) in self._shapes(0).items():
             if not hasattr(hidden_state, "keys") or key not in hidden_state.keys():  # noqa: SIM118
                 raise SettingError(f"The hidden state must be a dict that has {key!r}.")

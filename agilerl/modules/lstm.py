@@ -1,7 +1,6 @@
 """The evolvable long short-term memory."""
 
 from collections.abc import Hashable, Sequence
-from numbers import Real
 from typing import Any, Self
 
 import torch
@@ -59,7 +58,7 @@ class EvolvableLSTM(Recurrent):
             "hidden_state_size", min_hidden_state_size, max_hidden_state_size
         )
         self.min_layers, self.max_layers = _checks.limits("layers", min_layers, max_layers)
-        if not (isinstance(dropout, Real) and 0 <= dropout < 1):
+        if not (isinstance(dropout, (int, float)) and 0 <= dropout < 1):
             raise SettingError(f"dropout must be at least 0 and below 1, not {dropout!r}.")
         self.dropout = dropout
         self.model = self._new_model().to(device)
@@ -154,7 +153,7 @@ class EvolvableLSTM(Recurrent):
             rows = torch.cat([source + gate * old.hidden_size for gate in range(4)])
             rows = rows.where(source.repeat(4) >= 0, -1)
             inputs: list[Move] = [(1, sources[number - 1])] if number else []
-            columns = inputs, [(1, source)], [], []
+            columns: list[list[Move]] = [inputs, [(1, source)], [], []]
             for new, tensor, moves in zip(self._layer(number), olds[number], columns, strict=True):
                 origin = Origin(tensor, ((0, rows), *moves))
                 new.data[rows >= 0] = origin.carry(tensor.detach())[rows >= 0]

@@ -44,7 +44,8 @@ class Remembering(EvolvableAlgorithm):
         return {key: torch.Size(shape) for key, shape in shapes.items()}
 
     def _switches(self) -> Hashable:
-        spans = self.recurrent and tuple((type(e), e._span) for e in self._encoders().values())
+        encoders = self._encoders().values() if self.recurrent else ()
+        spans: tuple[Any, ...] = tuple([(type(encoder), encoder._span) for encoder in encoders])
         return super()._switches(), spans
 
     def _sequence_settings(self) -> dict[str, Any]:
