@@ -37,12 +37,6 @@ def limits(name: str, low: Any, high: Any) -> tuple[int, int]:
     return low, high
 
 
-def unavailable(**switches: object) -> None:
-    for name, value in switches.items():
-        if value:
-            raise SettingError(f"{name}={value!r} is not available in this version. Leave it out.")
-
-
 def arguments(cls: type) -> list[str]:
     """The names that a class's constructor takes, following `**kwargs` up to its bases."""
     names: list[str] = []

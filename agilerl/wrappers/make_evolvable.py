@@ -172,6 +172,11 @@ class MakeEvolvable(EvolvableModule):
     # What it is now.
 
     @property
+    def num_inputs(self) -> int:
+        """Of the first linear layer."""
+        return self.model.links()[1][0].layer.weight.shape[1]
+
+    @property
     def num_outputs(self) -> int:
         width = self.model.links()[1][-1].width
         return width // self.num_atoms - 1 if self.rainbow else width
@@ -372,8 +377,8 @@ class MakeEvolvable(EvolvableModule):
 
     def _probes(self) -> Tensor:
         """Inputs for the first linear layer."""
-        convolutions, (first, *_) = self.model.links()
-        probes = as_input(torch.randn(PROBES, first.layer.weight.shape[1]), self.model)
+        convolutions = self.model.links()[0]
+        probes = as_input(torch.randn(PROBES, self.num_inputs), self.model)
         return convolutions[-1].activation(probes) if convolutions else probes
 
 

@@ -156,7 +156,7 @@ def observe(kind, env_name, rate, optimizer, train, *memory):
     pop = kind.population(2, *both, hp_config=ranges)
     agent = pop[0].clone(5)
     fact(f"{name} attributes", sorted(agent.evolvable_attributes()))
-    fact(f"{name} rates", sorted(agent.get_lr_names()))
+    fact(f"{name} rates", sorted(set(agent.get_lr_names())))
     fact(f"{name} optimizer", getattr(agent, optimizer).network_names)
 
     (agent,) = Mutations(0, 0, 0, 0, 0, 1, rand_seed=1).mutation([agent])

@@ -32,10 +32,10 @@ for name, (network, inputs) in CASES.items():
     if not name.startswith("made"):
         fact(f"{name} state_dict keys", list(network.state_dict()))
     for method in sorted(network.mutation_methods):
-        if method != "remove_cnn_layer":  # which can crash AgileRL 2.7.1
+        if "cnn" not in method or "channel" in method:  # the others can crash AgileRL 2.7.1
             getattr(network, method)()
     show(f"{name} output of a mutated clone", network.clone()(inputs))
-fact("create_simba parameters", parameter_count(create_simba(8, 2, 32, 2)))
+fact("create_simba parameters", parameter_count(create_simba(8, 2, 32, 2, scale_factor=4)))
 
 AGENTS = {
     "simba": DQN(VECTOR, spaces.Discrete(2), net_config={"simba": True}),

@@ -39,17 +39,11 @@ def check_own(agent: Any, family: str) -> None:
         domain.check(name, getattr(agent, name))
 
 
-def explore_own(
-    cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
-) -> np.ndarray:
-    return own_actions(cohort, obs, mask, exploration)[1]
-
-
 def own_actions(
     cohort: Cohort, obs: Any, mask: Tensor | None, exploration: Exploration
 ) -> tuple[np.ndarray, np.ndarray]:
     """Actions to store, and for the environments. `get_action` gets `epsilon` if it takes that."""
-    agent, space, options = cohort.lead, cohort.lead.action_space, {}
+    agent, space, options = cohort.lead, cohort.lead.action_space, dict[str, Any]()
     if exploration.ended.any() and hasattr(agent, "reset_action_noise"):
         agent.reset_action_noise(np.flatnonzero(exploration.ended[0]).tolist())
     if _takes_epsilon(agent.__class__.get_action):
