@@ -27,7 +27,7 @@ class EnvPoolLanes(Lanes):
 
     @classmethod
     def starting(cls, env: Any, members: int) -> "EnvPoolLanes":
-        """All of a new pool's environments."""
+        """All of a pool's environments, reset."""
         ids = env.all_env_ids.reshape(members, -1)
         obs, info = env.reset()
         order = np.argsort(info["env_id"])[ids]
@@ -51,7 +51,7 @@ class EnvPoolLanes(Lanes):
 
         self.obs = next_obs = map_tree(lambda old, new: self._with(old, rows, new), self.obs, obs)
         if (stopped := terminated | truncated).any():
-            self._restart(self.info["env_id"][stopped])
+            self._restart(actions, rows[stopped])
         if self._clips is not None:  # its own signals are the learner's, and the game's are in info
             reward, over = self.info["reward"], self.info["terminated"] != 0
             self._cues = lanes(terminated & ~over, bool), np.full(self.shape, self._clips)
@@ -59,9 +59,10 @@ class EnvPoolLanes(Lanes):
         signals = lanes(reward, float), lanes(terminated, bool), lanes(truncated, bool)
         return Step(next_obs, None, *signals, live)
 
-    def _restart(self, ids: np.ndarray) -> None:
-        """After a lost life, this goes on with the game."""
-        obs, info = self._env.reset(ids)
+    def _restart(self, actions: np.ndarray, rows: np.ndarray) -> None:
+        """By an autoreset step, which unlike `reset` goes on with a game after a lost life."""
+        ignored = actions.reshape(-1, *actions.shape[2:])[rows]
+        obs, *_, info = self._env.step(ignored, self._ids[rows])
         rows = self._row_of[info["env_id"]]
         self.obs = map_tree(lambda old, new: self._with(old, rows, new), self.obs, obs)
 

@@ -52,10 +52,8 @@ def open_pool(env: Any, members: int, seed: int, workers: int | None = None) -> 
 
 def lanes_for_test(env: Any) -> EnvPoolLanes | VectorLanes:
     """One agent's lanes on a script's environment, at the start of their episodes."""
-    if is_envpool(env) and (
-        env.is_async or env.config.get("episodic_life") or env.config.get("reward_clip")
-    ):  # A copy: its own reset may go on with a game, and its own steps are not a game's.
-        return EnvPoolLanes.starting(_copyable(env).vectorised(), 1)
+    if is_envpool(env):  # an asynchronous one cannot step the lanes that it is told to
+        return EnvPoolLanes.starting(_copyable(env).vectorised() if env.is_async else env, 1)
     return VectorLanes(env).reset()
 
 
