@@ -129,8 +129,8 @@ class C51(QLearning):
         settings = network_settings(self.net_config, network)
         if twice := sorted(decided.keys() & settings.keys()):
             raise SettingError(f"net_config cannot set {twice[0]}: {self.algo}'s arguments do.")
-        both = self.observation_space, self.action_space
-        return network(*both, device=self.device, **decided, **settings)
+        settings |= decided
+        return network(self.observation_space, self.action_space, device=self.device, **settings)
 
     def _checked(self, network: nn.Module) -> nn.Module:
         own, wanted = getattr(network, "support", None), self._support("cpu")

@@ -132,9 +132,8 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
     latent = len(graph.layers) - 1
     for network in networks:
         start = len(graph.layers)
-        dueling = isinstance(network, RainbowQNetwork)
         graph.heads.append([])
-        for stream in network._streams() if dueling else [network.get_submodule("head_net")]:
+        for stream in _streams(network):
             graph.layers += _read_chain(stream, latent, len(graph.layers))
             graph.heads[-1].append(len(graph.layers) - 1)
         if isinstance(network, ContinuousQNetwork):
@@ -144,7 +143,13 @@ def read_graph(networks: Sequence[nn.Module]) -> Graph:
     return graph.checked()
 
 
-def _read_chain(module: nn.Module, source: int, first_index: int) -> list[Dense]:
+def _streams(network: nn.Module) -> Sequence[nn.Module]:
+    if isinstance(network, RainbowQNetwork):
+        return network._streams()
+    return [network.get_submodule("head_net")]
+
+
+def _read_chain(module: Any, source: int, first_index: int) -> list[Dense]:
     if type(module) is not EvolvableMLP and not getattr(module, "_is_chain", False):
         raise NotDense(type(module).__name__)
     layers: list[Dense] = []

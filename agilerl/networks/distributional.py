@@ -68,7 +68,7 @@ class CategoricalQNetwork(EvolvableNetwork):
         outputs = self.num_actions * self.num_atoms
         self.head_net = self.create_mlp(self.latent_dim, outputs, "value", net_config)
 
-    def forward(self, obs: Any, q: bool = True, log: bool = False) -> Tensor:
+    def forward(self, obs: Any, q: bool = True, log: bool = False) -> Tensor:  # type: ignore[override]
         """Expected returns [batch, action], or unless `q` probabilities [batch, action, atom].
 
         With `log`, it gives the logarithms of the probabilities.
