@@ -6,6 +6,7 @@ from agilerl.algorithms.dqn import DQN
 from agilerl.algorithms.dqn_rainbow import RainbowDQN
 from agilerl.algorithms.ppg import PPG
 from agilerl.algorithms.ppo import PPO
+from agilerl.algorithms.pqn import PQN
 from agilerl.algorithms.qdagger import QDagger
 from agilerl.algorithms.rnd import RND
 from agilerl.algorithms.rpo import RPO
@@ -19,6 +20,7 @@ __all__ = [
     "DQN",
     "PPG",
     "PPO",
+    "PQN",
     "RND",
     "RPO",
     "SAC",
