@@ -24,6 +24,7 @@ EXPECTED = {
     "handwritten_rollouts": {"buffer": "(64, 256)"},
     "more_networks": {"SimBa parameters": "17250", "ResNet parameters": "21730"},
     "networks": {"QNetwork parameters": "9412", "StochasticActor parameters": "9284"},
+    "normalised_observations": {"normalised": "[[2.75, -2.83]]", "counts": "[128.0, 128.0]"},
     "observation_spaces": {"DQN image replay": "Tensor[4, 3, 8, 10] uint8"},
     "rainbow": {"masked actions": "[1, 1, 1, 1]"},
     "recurrent_ppo": {"steps": "[64, 128, 128]", "parameters": "7106"},
