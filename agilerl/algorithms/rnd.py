@@ -25,6 +25,7 @@ from agilerl.spaces._observations import is_image, map_tree
 __all__ = ["RND"]
 
 _NOVELTY = normalising.Scaling(limit=5.0, name="novelty")
+_FEATURES = 64
 
 
 class RND(PPO):
@@ -96,7 +97,7 @@ class RND(PPO):
             settings["encoder_config"] = dict(settings.get("encoder_config", {}).items()) | bare
         network = QNetwork(
             space,
-            spaces.Discrete(width),  # which makes as many outputs
+            spaces.Discrete(_FEATURES),  # which makes as many outputs
             head_config={"hidden_size": [width] * hidden_layers, **bare},
             latent_dim=width,
             device=self.device,

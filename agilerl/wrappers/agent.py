@@ -229,6 +229,10 @@ class RSNorm(AgentWrapper):
         super().load_checkpoint(path)
         self._wrapper_scaling = self._wrapper_scaling or scaling
 
+    def _take_over(self, *names: str) -> None:
+        """Both or neither, since `learn` must standardise by what `get_action` took in."""
+        super()._take_over(*_CALLS if names else ())
+
     def _for_agent(self, obs: Any) -> Any:
         if is_library_method(self, "normalize_observation"):
             return self._standardised(obs, for_codec=True)

@@ -33,6 +33,7 @@ from agilerl.ranks._world import join
 from agilerl.storage._message import to_bytes
 from agilerl.training._templates import pack
 from agilerl.utils import utils
+from agilerl.wrappers.agent import RSNorm
 from tests.agents import CHOICE, SUBJECTS, VECTOR, dqn_batch, net, snapshot
 from tests.envs import Anything, Counting
 
@@ -104,6 +105,14 @@ def trained(name, members):
         "updates": list(map(updates, pop)),
         "first_rows": memory.storage["obs"][:2].tolist() if len(memory) else None,
     }
+
+
+def wrapped(name, members):
+    seed()
+    env = vector()
+    pop = [RSNorm(agent) for agent in SUBJECTS[name].population(env, int(members))]
+    pop, _ = SUBJECTS[name].train(env, pop, True, **SHORT)
+    return [[type(a).__name__, a.obs_rms.count.item(), a.obs_rms.var.tolist()] for a in pop]
 
 
 def unseeded():

@@ -16,6 +16,7 @@ TWO = [
     *("resumed:ppo:CartPole-v1:3", "resumed:dqn:MountainCar-v0:3", "resumed:dqn:CartPole-v1:1"),
     *("replay_run:64", "normalised_run:96", "hand_written", "wrapping", "ppo_by_hand"),
     *("averaged:ppo:fused", "averaged:dqn:eager", "averaged:dqn:modules"),
+    *("wrapped:ppo:3", "wrapped:dqn:1"),
 ]
 
 
@@ -54,6 +55,13 @@ def test_each_rank_trains_its_own_members_and_returns_them_all(two, name):
 def test_with_fewer_members_than_ranks_every_rank_trains_each(two, name):
     check_training(two[f"trained:{name}:1"], 1)
     assert [own["env_steps"] for own in two[f"trained:{name}:1"]] == [96, 96]
+
+
+@pytest.mark.parametrize("run", ["ppo:3", "dqn:1"])
+def test_wrappers_travel_with_their_statistics(two, run):
+    for kind, count, _ in agreed(two[f"wrapped:{run}"]):
+        assert kind == "RSNorm"
+        assert 80 < count < 97
 
 
 def test_ranks_that_were_seeded_alike_see_different_episodes(two):
