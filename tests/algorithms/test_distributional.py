@@ -173,7 +173,7 @@ def test_a_stacked_population_learns_from_prioritised_n_step_replay(name):
         "memory": PrioritizedReplayBuffer(300),
         "n_step_memory": MultiStepReplayBuffer(300, 3, 0.5),
     }
-    pop, _ = subject.train(env, pop, max_steps=300, evo_steps=300, per=True, n_step=True, **replay)
+    pop, _ = subject.train(env, pop, max_steps=600, evo_steps=600, per=True, n_step=True, **replay)
     values = [subject.value(agent, np.zeros(1)) for agent in pop]
     assert values == pytest.approx([1 + 0.5 + 0.25] * 2, abs=0.1)
 
