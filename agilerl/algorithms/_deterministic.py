@@ -189,5 +189,5 @@ class DeterministicPolicyGradient(ActorCritic):
         loss is None. `noise_clip` and `policy_noise` stand in for the agent's, in this call.
         """
         given = {"noise_clip": noise_clip, "policy_noise": policy_noise}
-        numbers = {k: self._DOMAINS[k].check(k, v) for k, v in given.items() if v is not None}
+        numbers = {k: domain.NON_NEGATIVE.check(k, v) for k, v in given.items() if v is not None}
         return self._learn(experiences, **numbers)

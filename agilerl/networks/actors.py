@@ -255,7 +255,7 @@ class StochasticActor(EvolvableNetwork):
             raise SettingError("A StochasticActor's head has no output activation to change.")
         super().change_activation(activation)
 
-    def forward(
+    def forward(  # type: ignore[override]
         self, obs: Any, action_mask: Any = None, hidden_state: Any = None
     ) -> tuple[Any, ...]:
         """A sampled action, its log-probability, the entropy and, if recurrent, the next state."""

@@ -106,7 +106,7 @@ CASES = [
     Case(
         Topic.TARGETS,
         "ppo-recurrent",
-        "8 recurrent PPO members on CartPole without velocities",
+        "8 recurrent PPO members on Pendulum without its speed",
         Run(OURS, "recurrent.evolve", REPEATS),
         Run(AGILERL, "recurrent.evolve"),
         1.5,

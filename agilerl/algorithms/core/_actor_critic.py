@@ -240,9 +240,9 @@ def _interleaved(
     counts = np.stack(slots, 2).ravel()
     starts = (sizes.cumsum() - sizes.ravel()).repeat(len(slots))
     places = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts)).repeat(counts)
-    counts, turns = counts.reshape(len(sizes), -1), np.tile([0, *[1] * most, 2], sizes.shape[1])
-    used = counts.any(0)
-    return turns[used], Schedule(schedule.index[places], np.ascontiguousarray(counts[:, used]))
+    table, turns = counts.reshape(len(sizes), -1), np.tile([0, *[1] * most, 2], sizes.shape[1])
+    used = table.any(0)
+    return turns[used], Schedule(schedule.index[places], np.ascontiguousarray(table[:, used]))
 
 
 def _check_takes_actions(critic: nn.Module) -> None:
