@@ -4,8 +4,15 @@ from pathlib import Path
 import pytest
 
 TUTORIALS = Path(__file__).parent.parent / "tutorials"
-#: The return that each must reach. Random play gets about 22 on CartPole, and -45 on the grid.
-RETURNS = {"classic_loop": 200, "hand_written_loop": 80, "new_algorithm": 80, "own_environment": -8}
+#: The return that each must reach. Random play gets about 22 on CartPole, -45 on the grid and
+#: -200 on MountainCar.
+RETURNS = {
+    "classic_loop": 200,
+    "curriculum": -180,
+    "hand_written_loop": 80,
+    "new_algorithm": 80,
+    "own_environment": -8,
+}
 
 
 @pytest.mark.parametrize("script", sorted(TUTORIALS.glob("*.py")), ids=lambda path: path.stem)
