@@ -16,7 +16,9 @@ def add_shared_flags(parser: Parser) -> None:
     where.add_argument(
         "--cuda", action=argparse.BooleanOptionalAction, help="use a GPU if there is one"
     )
-    where.add_argument("--device", metavar="NAME", help="cpu, cuda or cuda:N, and no other")
+    where.add_argument(
+        "--device", metavar="NAME", help="cpu, cuda or cuda:N, and no other; or auto"
+    )
     parser.add_argument("--json", action="store_true", help="end with a one-line JSON summary")
 
 

@@ -155,7 +155,7 @@ def evolve(
         if world.is_main:
             path = _new_run_dir(manifest) if run_dir is None else run_dir
             folder = stack.enter_context(RunFolder.create(path, manifest.model_dump()))
-            stack.enter_context(_resumable(folder, new=True))
+            stack.enter_context(_resumable(folder, world.size, new=True))
         return _run(manifest, recipe, folder, callback, verbose, world)
 
 
@@ -195,7 +195,7 @@ def resume(
         if device is not None:
             manifest = _changed(manifest, "training", device=str(device))
         if folder is not None:
-            stack.enter_context(_resumable(folder, new=False))
+            stack.enter_context(_resumable(folder, world.size, new=False))
         return _run(manifest, recipe, folder, callback, verbose, world)
 
 
@@ -301,7 +301,7 @@ def _run(
 
 
 @contextlib.contextmanager
-def _resumable(folder: RunFolder, new: bool) -> Iterator[None]:
+def _resumable(folder: RunFolder, ranks: int, new: bool) -> Iterator[None]:
     """If the run fails, say how to continue it, unless it failed before there was anything."""
     try:
         yield
@@ -309,7 +309,9 @@ def _resumable(folder: RunFolder, new: bool) -> Iterator[None]:
         if new and isinstance(error, Exception) and not folder.state_path.exists():
             folder.discard()
         elif not isinstance(error, SettingError | CheckpointError):
-            error.add_note(f"To continue this run: agilerl resume {shlex.quote(str(folder.path))}")
+            advice = ":" if ranks == 1 else f", launch {ranks} ranks again with: -m"
+            path = shlex.quote(str(folder.path))
+            error.add_note(f"To continue this run{advice} agilerl resume {path}")
         raise
 
 

@@ -228,7 +228,8 @@ def default_progress_bar(max_steps: int, accelerator: Any = None) -> tqdm:
 def print_hyperparams(pop: Sequence[Any]) -> None:
     for agent in pop:
         fitness = np.mean(agent.fitness[-5:]) if agent.fitness else np.nan
-        settings = ", ".join(f"{name}={getattr(agent, name)}" for name in agent._DOMAINS)
+        names = dict.fromkeys([*agent._DOMAINS, *agent.hp_config])
+        settings = ", ".join(f"{name}={getattr(agent, name)}" for name in names)
         print(f"Agent {agent.index}: mean of the last 5 fitnesses {fitness:.2f}; {settings}")
 
 

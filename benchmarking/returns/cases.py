@@ -33,6 +33,12 @@ _CLASSIC = {
     "Acrobot-v1": {"ppo": (-86, 1), "dqn": (-92, 7), "c51": (-88, 6), "pqn": (-96, 6)},
 }
 
+_STUDENT = (
+    "--env-id CartPole-v1 --total-timesteps 10000 --evo-steps 1000 --num-envs 4 --batch-size 64 "
+    "--tau 1 --target-network-frequency 500 --no-double --learning-starts 500 --start-e 1 "
+    "--exploration-fraction 0.2 --training.eval-envs 20"
+)
+
 CASES = [
     *(
         Case(
@@ -46,5 +52,11 @@ CASES = [
     *(Case(f"{a}-pendulum", f"{a} --preset classic", -200) for a in ("ddpg", "td3", "sac")),
     Case("rpo-pendulum", "rpo --preset classic", -300),
     Case("ppo-hopper", "ppo --preset mujoco --env-id Hopper-v4", Published(2383, 272)),
+    Case(
+        "rainbow-cartpole", "rainbow --env-id CartPole-v1 --total-timesteps 100000 --v-min 0", 475
+    ),
+    Case("teacher-cartpole", "ppo --env-id CartPole-v1 --total-timesteps 100000", seeds=1),
+    Case("dqn-untaught", f"dqn {_STUDENT}"),
+    Case("qdagger-cartpole", f"qdagger {_STUDENT}", Beats("dqn-untaught"), "teacher-cartpole"),
 ]
 BY_NAME = {case.name: case for case in CASES}

@@ -217,6 +217,13 @@ def test_a_one_process_accelerator_decides_the_device(subject, env):
     assert updates(pop[0]) > 0
 
 
+def test_an_accelerator_that_misses_the_other_ranks_is_pointed_out(subject, monkeypatch):
+    accelerator = Accelerator()
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="ACCELERATE_USE_CPU=true"):
+        subject.make(accelerator=accelerator, wrap=False)
+
+
 def test_an_accelerators_bf16_is_the_agents_and_fp16_is_not(subject, tmp_path):
     def accelerator(precision):  # a real one's precision is fixed for the whole process
         return SimpleNamespace(device=torch.device("cpu"), mixed_precision=precision)

@@ -12,6 +12,7 @@ import torch
 
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.errors import SettingError, unknown_name
+from agilerl.ranks._launch import is_launched
 
 #: Settings that shape what the constructor builds.
 _FIXED = (
@@ -103,6 +104,12 @@ def resolve_device(device: Any, accelerator: Any) -> Any:
     if accelerator is not None:
         if (asked := accelerator.mixed_precision) not in ("no", "bf16"):
             warnings.warn(f"Agents do not train in {asked}. Use bf16 instead.", stacklevel=2)
+        if is_launched() and accelerator.num_processes == 1:
+            warnings.warn(
+                "This job has several ranks, but its Accelerator sees only this one, so "
+                "is_main_process is true on them all. On CPUs, set ACCELERATE_USE_CPU=true.",
+                stacklevel=2,
+            )
         device = accelerator.device
     try:
         parsed = torch.device(device)

@@ -25,8 +25,8 @@ networks:
     head_config: {hidden_size: [], activation: Tanh, layer_norm: false}
   relu-120-84:
     latent_dim: 84
-    encoder_config: {hidden_size: [120], layer_norm: false}
-    head_config: {hidden_size: [], layer_norm: false}
+    encoder_config: {hidden_size: [120], layer_norm: false, init_layers: false}
+    head_config: {hidden_size: [], layer_norm: false, init_layers: false, output_vanish: false}
   normed-120-84:
     latent_dim: 84
     encoder_config: {hidden_size: [120]}

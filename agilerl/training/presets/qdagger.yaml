@@ -6,8 +6,8 @@ default:
     gamma: 0.99
     tau: 0.005
     teacher_steps: 10_000
-    offline_steps: 5_000
-    temperature: 1.0
+    offline_steps: 2_000
+    temperature: 0.1
   replay_buffer: {max_size: 100_000}
   mutation:
     rl_hp_selection:

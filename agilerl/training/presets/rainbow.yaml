@@ -1,11 +1,13 @@
 default:
   algorithm:
     lr: 1e-3
-    batch_size: 128
-    learn_step: 8
+    adam_eps: 1.5e-4
+    batch_size: 64
+    learn_step: 16
     gamma: 0.99
-    tau: 0.02
-    n_step: 3
+    tau: 1.0
+    target_network_frequency: 500
+    n_step: 10
     num_atoms: 51
     v_min: -100
     v_max: 100
@@ -14,7 +16,7 @@ default:
     rl_hp_selection:
       lr: {min: 1e-4, max: 1e-2}
       batch_size: {min: 32, max: 512}
-      learn_step: {min: 1, max: 16}
+      learn_step: {min: 1, max: 32}
   training: {evo_steps: 10_000, learning_delay: 1_000}
 
 atari:
