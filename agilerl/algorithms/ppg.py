@@ -79,9 +79,8 @@ class PPG(PPO):
         check_action_space(action_space, "PPG")
         if "update_epochs" in settings:
             raise SettingError("PPG has no update_epochs. Set e_policy and v_value.")
-        for name in "share_encoders", "recurrent":
-            if settings.get(name):
-                raise SettingError(f"PPG cannot have {name}=True. Leave it out, or use PPO.")
+        if settings.get("share_encoders"):
+            raise SettingError("PPG's critic is separate. Leave out share_encoders, or use PPO.")
         self._add_settings(
             n_iteration=n_iteration,
             e_policy=e_policy,
@@ -104,6 +103,8 @@ class PPG(PPO):
         self.update_epochs = passes
 
     def _build_networks(self, share: bool, log_std: float) -> None:
+        if self.recurrent:
+            raise SettingError("PPG cannot have recurrent=True. Leave it out, or use PPO.")
         super()._build_networks(share, log_std)
         if not isinstance(self.actor, EvolvableNetwork):
             raise SettingError(

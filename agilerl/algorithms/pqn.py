@@ -107,6 +107,9 @@ class PQN(Remembering, RLAlgorithm):
         precision: str = "float32",
     ) -> None:
         check_action_space(action_space, "PQN", (spaces.Discrete,))
+        recurrent = recurrent or domain.network_settings(net_config, QNetwork).get(
+            "recurrent", False
+        )
         if max_seq_len is not None and not recurrent:
             raise SettingError("max_seq_len is for a recurrent agent. Set recurrent=True too.")
         super().__init__(
@@ -138,7 +141,8 @@ class PQN(Remembering, RLAlgorithm):
 
         (self.actor,) = self._own_copies(actor_network)
         if self.actor is None:
-            settings = {"recurrent": recurrent} | domain.network_settings(net_config, QNetwork)
+            settings = domain.network_settings(net_config, QNetwork)
+            settings["recurrent"] = self.recurrent
             self.actor = QNetwork(observation_space, action_space, device=self.device, **settings)
         self._check_networks()
         self.reinit_optimizers()

@@ -67,8 +67,6 @@ class RND(PPO):
         **settings: Any,
     ) -> None:
         check_action_space(action_space, "RND")
-        if settings.get("recurrent"):
-            raise SettingError("RND cannot have recurrent=True. Leave it out, or use PPO.")
         self._add_settings(
             int_coef=int_coef,
             ext_coef=ext_coef,
@@ -80,6 +78,8 @@ class RND(PPO):
         self.algo, self._rollouts_seen = "RND", 0
 
     def _build_networks(self, share: bool, log_std: float) -> None:
+        if self.recurrent:
+            raise SettingError("RND cannot have recurrent=True. Leave it out, or use PPO.")
         super()._build_networks(share, log_std)
         shared = [self.critic.encoder] if isinstance(self.critic, EvolvableNetwork) else []
         self.int_critic = copy.deepcopy(self.critic, {id(part): part for part in shared})

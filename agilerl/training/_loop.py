@@ -323,8 +323,10 @@ class _Loop:
                 notes.append(f"Training member by member ({backend} back end): {group.reason}.")
             elif len(group.slots) > 1:
                 notes.append(f"Training members together, stacked, on the {backend} back end.")
-            else:
+            elif len(groups) > 1 or self.world.size == 1:
                 notes.append(f"Training one member at a time on the {backend} back end.")
+            else:
+                notes.append(f"A rank that holds one member trains it on the {backend} back end.")
         for own in self.world.gather(notes):
             for note in own:
                 self._say(note)

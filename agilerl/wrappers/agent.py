@@ -225,9 +225,10 @@ class RSNorm(AgentWrapper):
 
     def load_checkpoint(self, path: StrPath) -> None:
         """Become the saved agent. If that did not normalise, the statistics start afresh."""
-        scaling = self._wrapper_scaling
+        core = unwrapped(self)
+        scaling = core._wrapper_scaling
         super().load_checkpoint(path)
-        self._wrapper_scaling = self._wrapper_scaling or scaling
+        core._wrapper_scaling = core._wrapper_scaling or scaling
 
     def _take_over(self, *names: str) -> None:
         """Both or neither, since `learn` must standardise by what `get_action` took in."""

@@ -8,26 +8,28 @@ from gymnasium import spaces
 
 _MOVES = {0: (0, 1), 1: (1, 0), 2: (0, -1), 3: (-1, 0)}
 _PLAN = """
-#################
-#S....#....#....#
-#.....#....#....#
-#.....#.........#
-#..........#....#
-#.....#....#....#
-#.....#....#...G#
-#################
+###########
+#S........#
+#.........#
+########..#
+#.........#
+#.........#
+#..########
+#.........#
+#........G#
+###########
 """
 
 
 class Rooms(gym.Env):
-    """Three rooms in a row, joined by narrow doors. Reaching the far corner pays 1 and ends it.
+    """Three rooms, with doors at opposite ends. Reaching the far corner pays 1 and ends it.
 
-    The observation is the position, in [-1, 1]. The shortest way takes 21 of the 60 steps.
+    The observation is the cell, one-hot. The shortest way takes 27 of the 60 steps.
     """
 
-    observation_space = spaces.Box(-1, 1, (2,), np.float32)
-    action_space = spaces.Discrete(4)
     _cells = np.array([list(row) for row in _PLAN.split()])
+    observation_space = spaces.Box(0, 1, (_cells.size,), np.float32)
+    action_space = spaces.Discrete(4)
 
     def __init__(self, max_steps: int = 60) -> None:
         self.max_steps = max_steps
@@ -46,5 +48,10 @@ class Rooms(gym.Env):
         return self._observe(), float(arrived), arrived, self.steps == self.max_steps, {}
 
     def _observe(self) -> np.ndarray:
-        (row, column), (height, width) = self.place, self._cells.shape
-        return np.array([2 * row / (height - 1) - 1, 2 * column / (width - 1) - 1], np.float32)
+        observation = np.zeros(self._cells.shape, np.float32)
+        observation[self.place] = 1
+        return observation.ravel()
+
+
+ROOMS = "benchmarking/Rooms-v0"
+gym.register(ROOMS, Rooms)

@@ -122,6 +122,7 @@ def test_a_sweep_in_pieces_gives_each_member_its_own_rows(monkeypatch):
         (PPG, CHOICE, {"share_encoders": True}, "share_encoders"),
         (PPG, CHOICE, {"actor_network": torch.nn.Linear(5, 3)}, "StochasticActor"),
         (RND, CHOICE, {"update_proportion": 0}, "update_proportion must be"),
+        (PPG, CHOICE, {"net_config": {"recurrent": True}}, "PPG cannot have recurrent"),
         (RND, CHOICE, {"recurrent": True}, "recurrent"),
     ],
 )
