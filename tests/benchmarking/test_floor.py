@@ -10,7 +10,7 @@ from agilerl.utils.utils import create_population
 from benchmarking.speed.jobs import arithmetic, floor
 from benchmarking.speed.jobs.arithmetic import Costs
 from benchmarking.speed.jobs.environments import Recording
-from benchmarking.workloads import DQN, NET, PPO, SMALL_NET, WORKLOADS
+from benchmarking.workloads import DQN, NET, PPO, SMALL_NET, TD3, WORKLOADS
 
 
 def member(algo, net, settings, observations, actions):
@@ -43,6 +43,14 @@ def test_td3_pays_for_both_critics_and_at_times_for_its_actor():
     # The actor is 16 and a critic 48. Targets 112; critics 96 forward and 168 backward; and every
     # second time 64 forward, 6 back through the critic and 20 back through the actor.
     assert arithmetic.td3(agent) == Costs(16, 16, update=112 + 264 + 45, rows_per_step=64)
+
+
+def test_td3s_actor_does_not_pay_for_the_gradient_of_a_shared_encoder():
+    spaces = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Box(-1, 1, (1,))
+    (agent,) = create_population("TD3", NET, dict(TD3), *spaces)
+    # Encoder 4,288; actor's head 4,160; a critic's 4,224. Targets 16,896; critics 12,736 forward
+    # and 25,280 backward; every second time 12,672 forward, and 64 + 4,224 back through the heads.
+    assert arithmetic.td3(agent) == Costs(8_448, 8_448, 16_896 + 38_016 + 8_480, 64)
 
 
 def test_a_generation_charges_each_member_for_its_own_steps_and_only_for_rows_that_were_used():
