@@ -38,6 +38,8 @@ _STUDENT = (
     "--tau 1 --target-network-frequency 500 --no-double --learning-starts 500 --start-e 1 "
     "--exploration-fraction 0.2 --training.eval-envs 20"
 )
+_SHORT = "--total-timesteps 51200 --evo-steps 10240 --training.eval-envs 2"
+_ROOMS = "--env-id benchmarking.tasks.sparse:benchmarking/Rooms-v0 --total-timesteps 102400"
 
 CASES = [
     *(
@@ -55,6 +57,11 @@ CASES = [
     Case(
         "rainbow-cartpole", "rainbow --env-id CartPole-v1 --total-timesteps 100000 --v-min 0", 475
     ),
+    Case("ppg-cartpole", "ppg --env-id CartPole-v1", 475),
+    Case("ppo-rooms", f"ppo {_ROOMS}"),
+    Case("rnd-rooms", f"rnd {_ROOMS}", Beats("ppo-rooms")),
+    Case("ppo-catch", "benchmarking/tasks/pixels.yaml", 0.9),
+    Case("ppo-pong-short", "ppo --preset atari --env-id ALE/Pong-v5 " + _SHORT, seeds=1),
     Case("teacher-cartpole", "ppo --env-id CartPole-v1 --total-timesteps 100000", seeds=1),
     Case("dqn-untaught", f"dqn {_STUDENT}"),
     Case("qdagger-cartpole", f"qdagger {_STUDENT}", Beats("dqn-untaught"), "teacher-cartpole"),
