@@ -1,6 +1,6 @@
 """Times CUDA graphs against eager CUDA and the CPU, on equal work.
 
-    python -m benchmarking.cuda [--steps 8192] [--members 8] [--scaling 1 8 32 128]
+    python -m benchmarking.gpu [--steps 8192] [--members 8] [--scaling 1 8 32 128]
 
 The time is a whole run's, captures included, after a short run that loads the kernels.
 """
