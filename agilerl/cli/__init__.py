@@ -16,6 +16,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "train": "evolve a population, from an algorithm's name or a YAML manifest",
     "resume": "continue or extend a run",
+    "convert": "turn a checkpoint that AgileRL 2.7.1 saved into one that loads here",
 }
 _HELP = """\
 usage: agilerl COMMAND [options]
@@ -71,7 +72,7 @@ def _show_warning(message: Warning | str, *_where: object, **_how: object) -> No
 def _dispatch(argv: list[str]) -> int:
     match argv:
         case [] | ["-h" | "--help" | "help", *_]:
-            commands = "\n".join(f"  {name:<8}{summary}" for name, summary in _COMMANDS.items())
+            commands = "\n".join(f"  {name:<9}{summary}" for name, summary in _COMMANDS.items())
             print(_HELP.format(commands=commands))
         case ["--version"]:
             print(f"agilerl {__version__}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,9 +37,11 @@ def read_archive(path: StrPath, kind: str) -> Any:
         head = file.read(9)
     if head[8:] != b"{":
         if head.startswith((b"PK\x03\x04", b"\x80")):
+            command = f"agilerl convert {shlex.quote(str(path))} NEW"
+            advice = f" If AgileRL 2.7.1 saved it, run: {command}" if kind == "checkpoint" else ""
             raise CheckpointError(
                 f"{path} is a pickle, as torch.save and AgileRL write. Loading one can run code, "
-                "so this library reads only its own format."
+                f"so this library loads only its own format.{advice}"
             )
         raise CheckpointError(f"{path} is not an agilerl {kind} file, or it is cut short.")
     with reading(path), safetensors.safe_open(path, "numpy") as archive:

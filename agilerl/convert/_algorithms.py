@@ -1,0 +1,54 @@
+"""For each algorithm that converts, what a file does not say about it. A new one adds a row."""
+
+from dataclasses import dataclass
+
+from agilerl.algorithms.core.base import RLAlgorithm
+from agilerl.algorithms.ddpg import DDPG
+from agilerl.algorithms.dqn import DQN
+from agilerl.algorithms.dqn_rainbow import RainbowDQN
+from agilerl.algorithms.ppo import PPO
+from agilerl.algorithms.td3 import TD3
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A saved attribute with the name of one of the constructor's arguments is passed as that."""
+
+    kind: type[RLAlgorithm]
+    #: The constructor's arguments that are networks, each with the attribute or list that it takes.
+    networks: dict[str, str | list[str]]
+    #: Saved attributes that follow from the settings, or that mean nothing here.
+    dropped: tuple[str, ...] = ()
+    #: Saved attributes that training changes, apart from every agent's histories.
+    progress: tuple[str, ...] = ()
+    #: How its outputs differ from AgileRL's.
+    caveat: str | None = None
+
+
+_NOISE = ("current_noise", "learn_counter")
+_BOUNDS = ("action_low", "action_high")
+
+#: By the `algo` that AgileRL saves.
+ALGORITHMS = {
+    "PPO": Algorithm(
+        PPO, {"actor_network": "actor", "critic_network": "critic"}, dropped=("hidden_state",)
+    ),
+    "DQN": Algorithm(DQN, {"actor_network": "actor"}, dropped=("capturable", "cudagraphs")),
+    "Rainbow DQN": Algorithm(
+        RainbowDQN,
+        {"actor_network": "actor"},
+        dropped=("delta_z", "support"),
+        caveat="AgileRL raises each atom's probability to at least 0.001 before it takes an "
+        "action's mean return, and this library does not. The distributions are the same, but "
+        "of two actions that are nearly as good, the agent may now choose the other.",
+    ),
+    "DDPG": Algorithm(
+        DDPG, {"actor_network": "actor", "critic_network": "critic"}, _BOUNDS, _NOISE
+    ),
+    "TD3": Algorithm(
+        TD3,
+        {"actor_network": "actor", "critic_networks": ["critic_1", "critic_2"]},
+        _BOUNDS,
+        _NOISE,
+    ),
+}
