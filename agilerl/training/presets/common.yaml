@@ -28,9 +28,10 @@ networks:
     encoder_config: {hidden_size: [120], layer_norm: false, init_layers: false}
     head_config: {hidden_size: [], layer_norm: false, init_layers: false, output_vanish: false}
   normed-120-84:
-    latent_dim: 84
-    encoder_config: {hidden_size: [120]}
-    head_config: {hidden_size: []}
+    # The last norm is the head's, whose gain learns: without that, values grow too slowly.
+    latent_dim: 120
+    encoder_config: {hidden_size: []}
+    head_config: {hidden_size: [84], output_vanish: false}
   relu-256-256:
     latent_dim: 256
     max_latent_dim: 512
