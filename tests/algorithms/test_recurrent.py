@@ -22,6 +22,7 @@ from agilerl.rollouts import collect_rollouts_recurrent
 from agilerl.rollouts._collect import collect
 from agilerl.training._on_policy import OnPolicyTrainer
 from agilerl.utils.utils import make_vect_envs
+from benchmarking.tasks.memory import Memory
 from tests.agents import CHOICE, VECTOR, assert_same, snapshot
 from tests.envs import Anything, Cards, Counting
 from tests.subjects.recurrent import SUBJECTS
@@ -381,3 +382,27 @@ def test_reconstruction_adds_the_pixels_cross_entropy(tmp_path):
 def test_bad_input(call, message):
     with pytest.raises(SettingError, match=message):
         call()
+
+
+TASK_SETTINGS = {
+    "feed-forward": (PPO, 20_480, {"batch_size": 256}),
+    "lstm": (PPO, 71_680, {"recurrent": True, "net_config": small(32)}),
+    "trxl": (
+        TrXL,
+        20_480,
+        {"trxl_num_layers": 1, "trxl_dim": 32, "trxl_memory_length": 16, "clip_coef": 0.2}
+        | {"lr": 2e-3, "ent_coef": 0.05, "anneal_steps": 0, "advantage_norm": "minibatch"},
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", TASK_SETTINGS)
+def test_only_a_memory_solves_the_memory_task(name):
+    (cls, steps, settings), env = TASK_SETTINGS[name], vector_env(Memory, 16)
+    shared = {"learn_step": 1024, "lr": 3e-3, "update_epochs": 4, "batch_size": 16}
+    shared |= {} if name == "feed-forward" else {"max_seq_len": 16}
+    pop = [cls(env.single_observation_space, env.single_action_space, **shared | settings)]
+    _, fitnesses = LSTM.train(env, pop, max_steps=steps, evo_steps=steps, eval_loop=16)
+    low, high = (0.15, 0.35) if name == "feed-forward" else (0.7, 1)
+    assert low <= fitnesses[-1][0] <= high
