@@ -17,7 +17,7 @@ test-full: .venv/.all
 cuda: .venv-cuda/.dev
 	@$(CUDA_BIN)/python -c "import torch; torch.cuda.is_available() or exit(f'torch {torch.__version__} finds no GPU. Delete .venv-cuda, and set PYTHON to one whose torch does.')"
 	$(CUDA_BIN)/python -m pytest -m cuda
-	$(CUDA_BIN)/python -m benchmarking.cuda $(ARGS)
+	$(CUDA_BIN)/python -m benchmarking.gpu $(ARGS)
 
 gpu:
 	@nvidia-smi -L || { echo "make cuda needs an NVIDIA GPU, and nvidia-smi finds none." >&2; exit 1; }

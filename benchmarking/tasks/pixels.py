@@ -37,25 +37,3 @@ class Catch(gym.Env):
 
 CATCH = "benchmarking/Catch-v0"
 gym.register(CATCH, Catch)
-
-#: A manifest that solves it, for `agilerl.evolve`. Perfect play scores 1, and random play -0.6.
-MANIFEST = {
-    "algorithm": {
-        "name": "PPO",
-        "lr": 3e-3,
-        "learn_step": 960,
-        "batch_size": 120,
-        "update_epochs": 4,
-        "gamma": 0.95,
-        "gae_lambda": 0.8,
-        "ent_coef": 0.005,
-        "share_encoders": True,
-    },
-    "environment": {"name": f"benchmarking.tasks.pixels:{CATCH}", "num_envs": 32},
-    "network": {
-        "latent_dim": 64,
-        "encoder_config": {"channel_size": [16], "kernel_size": [4], "stride_size": [2]},
-        "head_config": {"hidden_size": [64]},
-    },
-    "training": {"max_steps": 57_600, "evo_steps": 9_600, "pop_size": 1, "eval_envs": 200},
-}

@@ -63,7 +63,7 @@ def test_the_command_learns_and_says_that_a_resume_is_not_exact(capsys):
         result = agilerl.resume("run", 35_000, verbose=False)
     assert result.steps >= 35_000
     info = json.loads((result.run_dir / "run.json").read_text())["info"]
-    assert not info["exact_resume"] and "in EnvPool" in info["path"][0]
+    assert not info["exact_resume"] and "in EnvPool" in " ".join(info["path"])
 
 
 @full
