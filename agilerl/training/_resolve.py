@@ -6,13 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from agilerl.errors import SettingError
 from agilerl.runs._folder import BEST, RunFolder
 from agilerl.training._cleanrl import RIVALS, derive, translate
 from agilerl.training._manifest import Manifest, unknown_key
 from agilerl.training._manifest_file import read_manifest
-from agilerl.training.presets import Preset, common_sections, find_preset, is_algorithm_name
+from agilerl.training.presets import (
+    Preset,
+    common_sections,
+    find_preset,
+    is_algorithm_name,
+    named_network,
+)
 from agilerl.training.presets._scripts import SCRIPTS
 
 Sections = dict[str, Any]
@@ -69,17 +76,19 @@ def preset_for(asked: Sections) -> Preset:
     return find_preset(asked["algorithm"]["name"])
 
 
-def resolve(asked: Sections, mlp_encoder: bool = True) -> Manifest:
+def resolve(asked: Sections, observations: spaces.Space | None = None) -> Manifest:
     """Fill what was not `asked` from the algorithm's preset. What was asked is never changed.
 
-    `mlp_encoder` says whether the observations suit the preset's encoder.
+    The default network depends on the `observations`, which are taken for a vector if unknown.
     """
     preset = preset_for(asked)
     network, training = asked.get("network", {}), asked.get("training", {})
     defaults = _defaults(preset, training.get("preset"))
     if asked.get("environment", {}).get("entrypoint"):
         defaults["environment"].pop("name", None)
-    _keep_fitting_encoder(defaults["network"], network, mlp_encoder)
+    if training.get("preset") is None and _is_large_image(observations):
+        defaults["network"] = named_network("nature-cnn")
+    _keep_fitting_encoder(defaults["network"], network, _is_vector(observations))
     if training.get("checkpoint") is not None:
         if network:
             raise SettingError("network cannot be set with a checkpoint, which brings its own.")
@@ -111,9 +120,21 @@ def _keep_fitting_encoder(network: Sections, asked: Sections, mlp_encoder: bool)
     """Leave the preset's encoder out, if it is for another kind of observation or of encoder."""
     is_mlp = "hidden_size" in network.get("encoder_config", ())
     replaced = any(asked.get(key) not in (None, False, network.get(key)) for key in _ENCODERS)
+    # A CNN's lists go together, so another depth cannot be merged with them.
+    replaced |= not is_mlp and "channel_size" in (asked.get("encoder_config") or ())
     if is_mlp != mlp_encoder or replaced:
         network.pop("encoder_config", None)
         network.pop("encoder_cls", None)
+
+
+def _is_vector(space: spaces.Space | None) -> bool:
+    is_image = isinstance(space, spaces.Box) and len(space.shape) == 3
+    return not (is_image or isinstance(space, spaces.Dict | spaces.Tuple))
+
+
+def _is_large_image(space: spaces.Space | None) -> bool:
+    """One on which a CNN without strides would have millions of weights."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 3 and sorted(space.shape)[1] >= 64
 
 
 def _lay_over(below: Sections, above: Sections) -> Sections:

@@ -16,8 +16,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gymnasium import spaces
-
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.ranks._world import World, join
 from agilerl.runs import _history
@@ -146,7 +144,7 @@ def evolve(
                 check_names(preset_for(asked), [name], as_arguments=name in settings)
         manifest = resolve(asked)
         recipe = make_recipe(manifest.environment, given)
-        manifest = resolve(asked, mlp_encoder=_is_vector(recipe.spaces()[0]))
+        manifest = resolve(asked, recipe.spaces()[0])
         manifest = _changed(manifest, "environment", path=home_of(manifest.environment))
         manifest = Manifest.parse(world.from_main(manifest.model_dump))  # with its drawn seed
         _check_callback(callback)
@@ -347,11 +345,6 @@ def _changed(manifest: Manifest, section: str, **values: Any) -> Manifest:
 def _check_callback(callback: object) -> None:
     if callback is not None and not callable(callback):
         raise SettingError(f"callback must be a function of one generation, not {callback!r}.")
-
-
-def _is_vector(space: spaces.Space) -> bool:
-    is_image = isinstance(space, spaces.Box) and len(space.shape) == 3
-    return not (is_image or isinstance(space, spaces.Dict | spaces.Tuple))
 
 
 def _new_run_dir(manifest: Manifest) -> Path:

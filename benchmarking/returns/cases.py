@@ -39,6 +39,13 @@ _STUDENT = (
     "--exploration-fraction 0.2 --training.eval-envs 20"
 )
 _SHORT = "--total-timesteps 51200 --evo-steps 10240 --training.eval-envs 2"
+_MEMORY = (
+    "--env-id benchmarking.tasks.memory:benchmarking/Memory-v0 --total-timesteps 61440 "
+    "--training.eval-envs 128"
+)
+_LSTM = "--recurrent --network.encoder-config '{hidden_state_size: 32}'"
+_TRXL = "--ent-coef 0.05 --anneal-steps 0 --trxl-dim 32 --norm-adv"
+_SEQUENCES = "--max-seq-len 16 --batch-size 16"
 _ROOMS = "--env-id benchmarking.tasks.sparse:benchmarking/Rooms-v0 --total-timesteps 102400"
 
 CASES = [
@@ -58,6 +65,17 @@ CASES = [
         "rainbow-cartpole", "rainbow --env-id CartPole-v1 --total-timesteps 100000 --v-min 0", 475
     ),
     Case("ppg-cartpole", "ppg --env-id CartPole-v1", 475),
+    Case("ppo-memory", f"ppo {_MEMORY} --learning-rate 3e-3 --batch-size 256"),
+    Case(
+        "lstm-memory",
+        f"ppo {_MEMORY} --learning-rate 3e-3 {_LSTM} {_SEQUENCES}",
+        Beats("ppo-memory"),
+    ),
+    Case(
+        "trxl-memory",
+        f"trxl {_MEMORY} --learning-rate 2e-3 {_TRXL} {_SEQUENCES}",
+        Beats("ppo-memory"),
+    ),
     Case("ppo-rooms", f"ppo {_ROOMS}"),
     Case("rnd-rooms", f"rnd {_ROOMS}", Beats("ppo-rooms")),
     Case("ppo-catch", "benchmarking/tasks/pixels.yaml", 0.9),

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from agilerl.errors import SettingError, nearest_name
 from agilerl.training._manifest import Manifest
@@ -9,6 +10,7 @@ from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._resolve import request, resolve
 from agilerl.training.presets import PRESETS, find_preset
 
+SMALL_IMAGE = spaces.Box(0, 255, (3, 16, 16), np.uint8)
 LATER_AGILERL = """
 algorithm: {name: DQN, lr: 0.0005, batch_size: 32}
 environment: {name: Acrobot-v1, num_envs: 4}
@@ -66,9 +68,9 @@ def test_a_seed_of_zero_is_kept_and_a_missing_one_is_drawn():
 
 def test_the_preset_encoder_is_only_for_plain_vectors():
     assert "encoder_config" in manifest_of().network
-    assert "encoder_config" not in manifest_of(mlp_encoder=False).network
+    assert "encoder_config" not in manifest_of(observations=SMALL_IMAGE).network
     cnn = {"network.encoder_config": {"channel_size": [8]}}
-    assert manifest_of("dqn", cnn, mlp_encoder=False).network["encoder_config"] == {
+    assert manifest_of("dqn", cnn, observations=SMALL_IMAGE).network["encoder_config"] == {
         "channel_size": [8]
     }
 

@@ -13,14 +13,15 @@ from agilerl.training._settings import algorithm_class, typed
 from agilerl.training.presets import PRESETS
 from agilerl.training.presets._scripts import SCRIPTS
 
+SCREEN = spaces.Box(0, 255, (84, 84, 4), "uint8")
 VARIANTS = [(preset, variant) for preset in PRESETS for variant in preset.variants()]
 
 
-def manifest_of(source, preset=None, mlp_encoder=True, **flags):
+def manifest_of(source, preset=None, observations=None, **flags):
     overrides = {key if "." in key else f"algorithm.{key}": value for key, value in flags.items()}
     overrides |= {"environment.name": "Some-v0", "training.seed": 0}
     overrides |= {"training.preset": preset} if preset else {}
-    return resolve(request(source, overrides), mlp_encoder)
+    return resolve(request(source, overrides), observations)
 
 
 def test_a_rollout_follows_the_number_of_environments():
@@ -70,8 +71,15 @@ def test_a_conflict_is_refused(algorithm, flags, message):
 
 def test_a_preset_s_encoder_is_only_for_its_kind_of_observation():
     assert "encoder_config" not in manifest_of("dqn", "atari").network
-    assert "encoder_config" in manifest_of("ppo", "atari-lstm", mlp_encoder=False).network
+    assert "encoder_config" in manifest_of("ppo", "atari-lstm", SCREEN).network
     assert "encoder_config" not in manifest_of("ppo", "classic", **{"network.simba": True}).network
+
+
+def test_a_large_image_gets_a_cnn_with_strides():
+    assert manifest_of("dqn", None, SCREEN).network["encoder_config"]["stride_size"] == [4, 2, 1]
+    own = {"channel_size": [8], "kernel_size": [3]}
+    network = manifest_of("dqn", None, SCREEN, **{"network.encoder_config": own}).network
+    assert network["encoder_config"] == own
 
 
 def test_the_page_gives_each_script_s_command():
@@ -89,9 +97,9 @@ def test_the_page_gives_each_script_s_command():
 @pytest.mark.parametrize(("preset", "variant"), VARIANTS, ids=lambda x: getattr(x, "name", x))
 def test_every_preset_builds_its_agent(preset, variant):
     vector = variant in ("classic", "mujoco")
-    manifest = manifest_of(preset.name, variant, mlp_encoder=vector)
-    assert resolve(request(manifest.model_dump(), {}), vector) == manifest
     observations = spaces.Box(-1, 1, (3,)) if vector else spaces.Box(0, 255, (4, 40, 40), "uint8")
+    manifest = manifest_of(preset.name, variant, observations)
+    assert resolve(request(manifest.model_dump(), {}), observations) == manifest
     continuous = vector and "mujoco" in preset.variants()
     settings = typed(preset, manifest.algorithm.settings)
     both = observations, spaces.Box(-1, 1, (2,)) if continuous else spaces.Discrete(3)

@@ -31,7 +31,7 @@ class Preset:
             raise unknown_name(f"{self.name} preset", variant, self.variants())
         sections = variants[variant]
         if "network" in sections:
-            sections["network"] = _read("common")["networks"][sections["network"]]
+            sections["network"] = named_network(sections["network"])
         return sections
 
     def variants(self) -> list[str]:
@@ -61,6 +61,10 @@ _ELSEWHERE = re.compile(
 
 def common_sections() -> dict[str, Any]:
     return _read("common")["default"]
+
+
+def named_network(name: str) -> dict[str, Any]:
+    return _read("common")["networks"][name]
 
 
 def is_algorithm_name(source: str) -> bool:
