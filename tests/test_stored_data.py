@@ -8,6 +8,7 @@ import pytest
 
 import agilerl
 from agilerl.storage._archive import FORMAT_VERSION, read_archive
+from tests.fixtures import write_algorithms
 from tests.fixtures.write import summary
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -20,6 +21,12 @@ def test_agents_load_with_their_weights_and_moments(folder):
     assert len(expected) >= 4
     for name, numbers in expected.items():
         assert summary(agilerl.load(folder / name)) == pytest.approx(numbers, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/algorithms/*.pt")), ids=lambda p: p.stem)
+def test_each_algorithm_loads_whole(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert write_algorithms.summary(agilerl.load(path)) == pytest.approx(expected, 1e-4, 1e-5)
 
 
 @pytest.mark.filterwarnings("error:The resume")
