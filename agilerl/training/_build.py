@@ -10,6 +10,7 @@ import torch
 
 from agilerl.algorithms.core import EvolvableAlgorithm
 from agilerl.algorithms.core._checkpoint import load_agent, read_checkpoint
+from agilerl.algorithms.core._settings import BUILT_IN
 from agilerl.algorithms.core.registry import HyperparameterConfig, RLParameter
 from agilerl.components.replay_buffer import PrioritizedReplayBuffer, ReplayBuffer
 from agilerl.errors import CheckpointError, SettingError
@@ -34,8 +35,6 @@ from agilerl.training.presets import find_preset
 from agilerl.vector._recipe import Recipe
 
 Note = Callable[[str], None]
-
-_BUILT_INTO_NETWORKS = ("share_encoders", "action_std_init", "adam_eps", "recurrent")
 
 
 def choose_device(name: str, note: Note) -> str:
@@ -82,8 +81,11 @@ def make_population(
     settings |= {"backend": training.backend, "precision": training.precision} | objects
     sizes = arguments_of(cls).keys() & {"num_envs", "vect_noise_dim"}
     settings |= dict.fromkeys(sizes, recipe.num_envs)
-    if training.checkpoint is not None and not resuming:
+    untaught = "teacher" in arguments_of(cls) and "teacher" not in settings
+    if training.checkpoint is not None and (untaught or not resuming):
         return _from_checkpoint(cls, training.checkpoint, training.pop_size, settings, device)
+    if untaught:
+        raise SettingError(f"{preset.class_name} needs a teacher: a saved agent, or a run folder.")
     _refuse_layer_settings(manifest.network)
     return cls.population(
         training.pop_size,
@@ -181,11 +183,17 @@ def _from_checkpoint(
 ) -> list[Any]:
     saved = join().from_main(lambda: _read_checkpoint(path))
     founder = load_agent(saved, path, cls, EvolvableAlgorithm, device=device)
-    cls(founder.observation_space, founder.action_space, **settings)  # Refuses a bad value.
-    for name, value in settings.items():
-        if name in _BUILT_INTO_NETWORKS and value != getattr(founder, name):
+    for name in settings:
+        own = getattr(founder, name, None)
+        lacks_decoder = name == "reconstruction_coef" and not own
+        if (name in (*BUILT_IN, "teacher") or lacks_decoder) and settings[name] != own:
             raise SettingError(f"{name} cannot change: it is built into the agent in {path}.")
-        setattr(founder, name, value)
+    kept = {name: getattr(founder, name, None) for name in (*BUILT_IN, "teacher")}
+    kept = {name: value for name, value in kept.items() if name in arguments_of(cls)}
+    # A new agent refuses a bad value, and holds a good one in the form that it is used in.
+    fresh = cls(founder.observation_space, founder.action_space, **kept | settings, device=device)
+    for name in settings.keys() - kept.keys() | arguments_of(cls).keys() & {"beta"}:
+        setattr(founder, name, getattr(fresh, name, settings.get(name)))
     founder.steps, founder.fitness, founder.scores, founder.mut = [0], [], [], None
     return [founder.clone(index=index) for index in range(size)]
 

@@ -83,22 +83,28 @@ def translate(sections: Sections, preset: Preset) -> Sections:
     return sections
 
 
-def derive(settings: dict[str, Any], num_envs: int) -> None:
-    """Replace `num_steps` and `num_minibatches` in an on-policy algorithm's settings."""
+def derive(sections: Sections) -> None:
+    """Replace `num_steps` and `num_minibatches` in an on-policy algorithm's complete sections."""
+    settings, num_envs = sections["algorithm"], sections["environment"]["num_envs"]
     if "num_steps" in settings:
         settings["learn_step"] = _count(settings.pop("num_steps"), "num_steps") * num_envs
-    if "num_minibatches" in settings:
-        parts = _count(settings.pop("num_minibatches"), "num_minibatches")
-        if "learn_step" not in settings:
-            raise SettingError("With a checkpoint, num_minibatches needs num_steps too.")
-        size, unit = _count(settings["learn_step"], "learn_step"), "rows"
-        if settings.get("recurrent"):
-            steps = -(-size // num_envs)
-            length = _count(settings.get("max_seq_len") or steps, "max_seq_len")
-            size, unit = num_envs * -(-steps // length), "sequences"
-        if parts > size:
-            raise SettingError(f"num_minibatches is {parts}, but a rollout has only {size} {unit}.")
-        settings["batch_size"] = size // parts
+    if "num_minibatches" not in settings:
+        return
+    if sections["training"]["checkpoint"] is not None:
+        raise SettingError("With a checkpoint, give batch_size and not num_minibatches.")
+    parts = _count(settings.pop("num_minibatches"), "num_minibatches")
+    size, unit = _count(settings["learn_step"], "learn_step"), "rows"
+    if settings["name"] == "TrXL":
+        longest = settings.get("max_seq_len", 1)
+    else:
+        recurrent = settings.get("recurrent") or sections["network"].get("recurrent")
+        longest = settings.get("max_seq_len") if recurrent else 1
+    if longest != 1:
+        steps = -(-size // num_envs)
+        size, unit = num_envs * -(-steps // _count(longest or steps, "max_seq_len")), "sequences"
+    if parts > size:
+        raise SettingError(f"num_minibatches is {parts}, but a rollout has only {size} {unit}.")
+    settings["batch_size"] = size // parts
 
 
 def _renamed(preset: Preset) -> dict[str, list[str]]:

@@ -36,6 +36,8 @@ _CLASSIC_SECTIONS = ("INIT_HP", "MUTATION_PARAMS", "NET_CONFIG")
 _ENCODERS = ("encoder_cls", "simba", "recurrent")
 # A preset is shortened until a run has this many generations, and spends only one of them waiting.
 _FEWEST_GENERATIONS = 5
+# On an image with sides of this length, a CNN without strides would have millions of weights.
+_LARGE_SIDE = 64
 
 
 def request(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sections) -> Sections:
@@ -76,19 +78,23 @@ def preset_for(asked: Sections) -> Preset:
     return find_preset(asked["algorithm"]["name"])
 
 
-def resolve(asked: Sections, observations: spaces.Space | None = None) -> Manifest:
+def resolve(
+    asked: Sections, observations: spaces.Space | None = None, actions: spaces.Space | None = None
+) -> Manifest:
     """Fill what was not `asked` from the algorithm's preset. What was asked is never changed.
 
-    The default network depends on the `observations`, which are taken for a vector if unknown.
+    The default network depends on the spaces. Unknown `observations` are taken for a vector.
     """
     preset = preset_for(asked)
     network, training = asked.get("network", {}), asked.get("training", {})
     defaults = _defaults(preset, training.get("preset"))
     if asked.get("environment", {}).get("entrypoint"):
         defaults["environment"].pop("name", None)
-    if training.get("preset") is None and _is_large_image(observations):
-        defaults["network"] = named_network("nature-cnn")
-    _keep_fitting_encoder(defaults["network"], network, _is_vector(observations))
+    if training.get("preset") is None and _is_image(observations, _LARGE_SIDE):
+        defaults["network"] = named_network("normed-cnn" if preset.name == "pqn" else "nature-cnn")
+    _keep_fitting_encoder(defaults["network"], network, observations)
+    if not ("encoder_config" in defaults["network"] and isinstance(actions, spaces.Box)):
+        defaults["network"].pop("actions_at_input", None)
     if training.get("checkpoint") is not None:
         if network:
             raise SettingError("network cannot be set with a checkpoint, which brings its own.")
@@ -100,7 +106,7 @@ def resolve(asked: Sections, observations: spaces.Space | None = None) -> Manife
     sections = Manifest.parse(_lay_over(defaults, asked)).model_dump()
     sections["algorithm"]["name"] = preset.class_name
     if not preset.off_policy:
-        derive(sections["algorithm"], sections["environment"]["num_envs"])
+        derive(sections)
     _start_within_ranges(sections, asked)
     _fit_to_short_run(sections, asked, preset)
     _pin_down(sections)
@@ -116,25 +122,20 @@ def _defaults(preset: Preset, variant: object) -> Sections:
     return _lay_over(defaults | {"algorithm": {}, "network": {}}, named)
 
 
-def _keep_fitting_encoder(network: Sections, asked: Sections, mlp_encoder: bool) -> None:
+def _keep_fitting_encoder(network: Sections, asked: Sections, space: spaces.Space | None) -> None:
     """Leave the preset's encoder out, if it is for another kind of observation or of encoder."""
     is_mlp = "hidden_size" in network.get("encoder_config", ())
     replaced = any(asked.get(key) not in (None, False, network.get(key)) for key in _ENCODERS)
     # A CNN's lists go together, so another depth cannot be merged with them.
     replaced |= not is_mlp and "channel_size" in (asked.get("encoder_config") or ())
-    if is_mlp != mlp_encoder or replaced:
+    if replaced or is_mlp == _is_image(space) or isinstance(space, spaces.Dict | spaces.Tuple):
         network.pop("encoder_config", None)
         network.pop("encoder_cls", None)
 
 
-def _is_vector(space: spaces.Space | None) -> bool:
-    is_image = isinstance(space, spaces.Box) and len(space.shape) == 3
-    return not (is_image or isinstance(space, spaces.Dict | spaces.Tuple))
-
-
-def _is_large_image(space: spaces.Space | None) -> bool:
-    """One on which a CNN without strides would have millions of weights."""
-    return isinstance(space, spaces.Box) and len(space.shape) == 3 and sorted(space.shape)[1] >= 64
+def _is_image(space: spaces.Space | None, least_side: int = 0) -> bool:
+    shape = space.shape if isinstance(space, spaces.Box) else ()
+    return len(shape) == 3 and sorted(shape)[1] >= least_side
 
 
 def _lay_over(below: Sections, above: Sections) -> Sections:
@@ -236,7 +237,7 @@ def _fit_to_short_run(sections: Sections, asked: Sections, preset: Preset) -> No
             algorithm["learn_step"] = min(algorithm["learn_step"], training["max_steps"])
         shortest = max(algorithm["learn_step"], num_envs)
     fitted = dict.fromkeys(["learning_delay", "random_steps"], share)
-    fitted["evo_steps"] = max(share - share % shortest, shortest)
+    fitted["evo_steps"] = max(share + -share % shortest, shortest)
     for key in fitted.keys() - asked.get("training", {}).keys():
         if training[key] is not None and training[key] > share:
             training[key] = fitted[key]
@@ -249,6 +250,7 @@ def _pin_down(sections: Sections) -> None:
         training["seed"] = (sections["mutation"] or {}).get("rand_seed")
     if training["seed"] is None:
         training["seed"] = secrets.randbelow(2**31)
-    if training["checkpoint"] is not None:
-        path = os.path.abspath(os.path.expanduser(training["checkpoint"]))
-        training["checkpoint"] = os.path.join(path, BEST) if RunFolder.is_run(path) else path
+    for section, key in (training, "checkpoint"), (sections["algorithm"], "teacher"):
+        if isinstance(section.get(key), str):
+            path = os.path.abspath(os.path.expanduser(section[key]))
+            section[key] = os.path.join(path, BEST) if RunFolder.is_run(path) else path

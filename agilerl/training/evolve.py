@@ -144,7 +144,7 @@ def evolve(
                 check_names(preset_for(asked), [name], as_arguments=name in settings)
         manifest = resolve(asked)
         recipe = make_recipe(manifest.environment, given)
-        manifest = resolve(asked, recipe.spaces()[0])
+        manifest = resolve(asked, *recipe.spaces())
         manifest = _changed(manifest, "environment", path=home_of(manifest.environment))
         manifest = Manifest.parse(world.from_main(manifest.model_dump))  # with its drawn seed
         _check_callback(callback)

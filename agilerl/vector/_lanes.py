@@ -44,6 +44,10 @@ class Lanes(ABC):
         self.shape = members, num_envs
         self.scores: list[list[float]] = [[] for _ in range(members)]  # of finished episodes
 
+    @property
+    def life_lost(self) -> np.ndarray | None:
+        return None if self._cues is None else self._cues[0]
+
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         """Step the lanes where `live` [member, env] is true. The others wait where they are."""
         self.start_step(actions, live)

@@ -86,7 +86,7 @@ def test_a_short_run_shrinks_only_what_the_preset_gave():
 
 def test_a_short_on_policy_generation_is_whole_rollouts():
     short = {"training.max_steps": 6000, "algorithm.learn_step": 512}
-    assert manifest_of("ppo", short).training.evo_steps == 1024
+    assert manifest_of("ppo", short).training.evo_steps == 1536
     tiny = manifest_of("ppo", {"training.max_steps": 64})
     assert tiny.training.evo_steps == tiny.algorithm.settings["learn_step"] == 64
 

@@ -29,6 +29,11 @@ def test_a_rollout_follows_the_number_of_environments():
     assert (settings["learn_step"], settings["batch_size"]) == (1024, 256)
     assert (settings["advantage_norm"], settings["lr"]) == ("minibatch", 2.5e-4)
     assert manifest_of("ppo", "atari-lstm").algorithm.settings["batch_size"] == 2  # of 8 sequences
+    assert manifest_of("ppo_trxl").algorithm.settings["batch_size"] == 32 * 512 // 8
+    assert manifest_of("ppo_trxl", max_seq_len=16).algorithm.settings["batch_size"] == 32 * 32 // 8
+    assert (
+        manifest_of("ppo.py", **{"network.recurrent": True}).algorithm.settings["batch_size"] == 1
+    )
 
 
 def test_the_user_s_spelling_wins_over_the_preset_s():
@@ -73,6 +78,14 @@ def test_a_preset_s_encoder_is_only_for_its_kind_of_observation():
     assert "encoder_config" not in manifest_of("dqn", "atari").network
     assert "encoder_config" in manifest_of("ppo", "atari-lstm", SCREEN).network
     assert "encoder_config" not in manifest_of("ppo", "classic", **{"network.simba": True}).network
+
+
+def test_a_preset_fits_other_spaces():
+    assert "encoder_config" not in manifest_of("ppo_trxl", None, spaces.Dict(a=SCREEN)).network
+    asked, box = request("sac_continuous_action", {}), spaces.Box(-1, 1, (2,))
+    pairs = (box, box), (box, spaces.Discrete(2)), (spaces.Dict(a=box), box)
+    joined = ["actions_at_input" in resolve(asked, *pair).network for pair in pairs]
+    assert joined == [True, False, False]
 
 
 def test_a_large_image_gets_a_cnn_with_strides():
@@ -135,3 +148,43 @@ def test_independent_members_neither_evolve_nor_share_replay(tmp_path):
     assert {agent.mut for agent in result.population} == {None}
     # Together they have 50 rows early in the first generation. Alone, none has until the second.
     assert [bool(record.members[0].losses) for record in result.history] == [False, True, True]
+
+
+TINY = {"population": 1, "num_envs": 2, "steps": 32, "evo_steps": 32, "verbose": False}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name", "value"),
+    [
+        ("rainbow", "v_max", 10),
+        ("c51", "n_atoms", 11),
+        ("trxl", "trxl_memory_length", 64),
+        ("trxl", "reconstruction_coef", 0.1),
+    ],
+)
+def test_what_is_built_into_a_checkpoint_cannot_change(algorithm, name, value, tmp_path):
+    agilerl.evolve(algorithm, "CartPole-v1", run_dir=tmp_path / "first", **TINY)
+    options = TINY | {"checkpoint": tmp_path / "first", "run_dir": tmp_path / "second"}
+    with pytest.raises(SettingError, match=f"{name} cannot change"):
+        agilerl.evolve(algorithm, "CartPole-v1", **options, **{name: value})
+    assert agilerl.evolve(algorithm, "CartPole-v1", gamma=0.5, **options).best.gamma == 0.5
+
+
+def test_noise_for_each_action_replaces_a_checkpoint_s(tmp_path):
+    agilerl.evolve("td3", "Pendulum-v1", O_U_noise=True, run_dir=tmp_path / "first", **TINY)
+    options = TINY | {"checkpoint": tmp_path / "first", "run_dir": tmp_path / "second"}
+    best = agilerl.evolve("td3", "Pendulum-v1", expl_noise=[0.25], **options).best
+    assert best.expl_noise.tolist() == [0.25]
+
+
+def test_a_teacher_is_required_found_from_anywhere_and_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    agilerl.evolve("dqn", "CartPole-v1", run_dir="teacher", **TINY)
+    with pytest.raises(SettingError, match="QDagger needs a teacher"):
+        agilerl.evolve("qdagger", "CartPole-v1", **TINY)
+    brief = {"teacher_steps": 16, "offline_steps": 0, "teacher_eval_episodes": 1}
+    agilerl.evolve("qdagger", "CartPole-v1", teacher="teacher", run_dir="first", **brief, **TINY)
+    agilerl.evolve("qdagger", "CartPole-v1", checkpoint="first", run_dir="second", **TINY)
+    monkeypatch.chdir("first")
+    for run in ".", "../second":
+        assert agilerl.resume(run, steps=64, verbose=False).steps == 64

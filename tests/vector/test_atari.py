@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from agilerl.algorithms import PPO
+from agilerl.algorithms.core._recurrence import Memory
 from agilerl.cohort._evaluation import mean_returns
 from agilerl.components.replay_buffer import ReplayBuffer
 from agilerl.errors import SettingError
@@ -40,6 +42,14 @@ def test_only_the_learner_follows_the_cues(kind):
     columns = (batch[key].flatten().tolist() for key in ("obs", "reward", "done"))
     assert set(zip(*columns, strict=True)) == {(0, 1, 1), (1, 0.5, 0), (2, -1, 1)}
     assert set(agent.scores) == {2.5} == set(fitnesses[0]) == {agent.test(ThreeSteps())}
+
+
+def test_a_memory_is_cleared_by_a_lost_life_in_evaluation_too(monkeypatch):
+    starts, run = [], Memory._run
+    monkeypatch.setattr(Memory, "_run", lambda m, obs: starts.append(bool(m.starts)) or run(m, obs))
+    env = ThreeSteps()
+    PPO(env.observation_space, env.action_space, recurrent=True).test(env, loop=1)
+    assert starts == [False, True, False]
 
 
 def play(lanes):

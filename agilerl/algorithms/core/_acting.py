@@ -99,6 +99,8 @@ def evaluation_policy(
     def act(lanes: Lanes, live: np.ndarray) -> np.ndarray:
         if recurrent and "memory" not in options:
             options["memory"] = Memory(cohort, lanes.shape[1], with_critic=own)
+        elif recurrent and lanes.life_lost is not None:  # as in training
+            options["memory"].starts = as_tensor(lanes.life_lost, cohort.device)
         cohort.use_rows(np.where(live.any(1), lanes.shape[1], 0).tolist())
         obs = perceived(cohort, observed(cohort, lanes.obs, swap_channels))
         return choose(cohort, obs, legal(cohort, lanes), on_device=lanes.on_device, **options)

@@ -15,9 +15,12 @@ from agilerl.errors import SettingError, unknown_name
 from agilerl.ranks._launch import is_launched
 
 #: Settings that shape what the constructor builds.
-_FIXED = (
-    *("num_envs", "index", "action_std_init", "adam_eps"),
+#: Settings that are built into an agent's networks or optimizers.
+BUILT_IN = (
+    *("share_encoders", "recurrent", "action_std_init", "adam_eps"),
     *("n_atoms", "num_atoms", "v_min", "v_max", "noise_std"),
+    *("trxl_num_layers", "trxl_num_heads", "trxl_dim", "trxl_memory_length"),
+    *("trxl_positional_encoding", "max_episode_steps"),
 )
 
 
@@ -86,7 +89,7 @@ def check_hp_config(agent: Any, config: HyperparameterConfig, domains: Mapping[s
         value = getattr(agent, name)
         if not isinstance(value, Real) or isinstance(value, bool):
             raise SettingError(f"{name} cannot mutate: its value, {value!r}, is not a number.")
-        if name in _FIXED and (name in domains or name == "index"):
+        if name == "index" or (name in (*BUILT_IN, "num_envs") and name in domains):
             raise SettingError(f"{name} cannot mutate: it is fixed when the agent is built.")
         low, high = parameter.min, parameter.max
         if name in domains and domains[name].whole:

@@ -43,6 +43,11 @@ networks:
     max_latent_dim: 1024
     encoder_config: {channel_size: [32, 64, 64], kernel_size: [8, 4, 3], stride_size: [4, 2, 1]}
     head_config: {hidden_size: [], layer_norm: false}
+  normed-cnn:
+    latent_dim: 512
+    max_latent_dim: 1024
+    encoder_config: {channel_size: [32, 64, 64], kernel_size: [8, 4, 3], stride_size: [4, 2, 1]}
+    head_config: {hidden_size: [512], max_mlp_nodes: 1024, output_vanish: false}
   nature-cnn-lstm:
     latent_dim: 128
     encoder_config:

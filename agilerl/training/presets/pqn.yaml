@@ -36,7 +36,7 @@ classic:
 atari: &atari
   algorithm: &pixels {<<: *classic, end_e: 0.01, exploration_fraction: 0.1}
   environment: {name: BreakoutNoFrameskip-v4, num_envs: 8}
-  network: nature-cnn
+  network: normed-cnn
   training: {max_steps: 10_000_000, evo_steps: 256_000, eval_envs: 10}
 
 atari-lstm:
