@@ -53,7 +53,8 @@ _DDPG = agents.Subject(
     noisy=True,
     step=step,
     outputs=outputs,
-    for_policy={"O_U_noise": False, "expl_noise": 0.5, "learn_step": 4},
+    # A slow actor and wide noise, or now and then tanh saturates on the wrong side.
+    for_policy={"O_U_noise": False, "expl_noise": 1.0, "lr_actor": 1e-3, "learn_step": 4},
 )
 _SAC = replace(
     _DDPG,
