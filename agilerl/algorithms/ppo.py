@@ -31,7 +31,7 @@ from agilerl.algorithms.core._sequences import Past
 from agilerl.algorithms.core.base import RLAlgorithm
 from agilerl.algorithms.core.registry import HyperparameterConfig
 from agilerl.cohort._cohort import Cohort
-from agilerl.cohort._schedule import Schedule
+from agilerl.cohort._sweep import shuffled
 from agilerl.components._rollout import Rollout
 from agilerl.components.rollout_buffer import RolloutBuffer
 from agilerl.errors import SettingError
@@ -358,9 +358,7 @@ class PPO(Remembering, RLAlgorithm):
         cls, cohort: Cohort, rows: dict[str, Any], sizes: Sequence[int], passes: np.ndarray
     ) -> tuple[tuple[Tensor, ...], np.ndarray]:
         """Over shuffled rows. Returns `_update`'s results, and each member's number of updates."""
-        data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
-        batch_sizes, stride = [m.batch_size for m in cohort.members], rows["valid"].shape[1]
-        schedule = Schedule.passes(sizes, batch_sizes, passes, stride)
+        data, schedule = shuffled(rows, sizes, [m.batch_size for m in cohort.members], passes)
         if cohort.lead.advantage_norm == "minibatch":
             batch = as_tensor(schedule.batch_of(len(data["valid"])), cohort.device)
             data["advantage"] = standardise_groups(data["advantage"], data["valid"], batch)

@@ -1,6 +1,6 @@
 """Passes over every row of a rollout: in order to compute, or shuffled to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,14 @@ def sweep(
     return tuple(results)
 
 
+def shuffled(
+    rows: Any, sizes: Sequence[int], batch_sizes: Sequence[int], passes: Iterable[int]
+) -> tuple[Any, Schedule]:
+    """What `cohort.repeat` takes for shuffled passes over such rows."""
+    data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+    return data, Schedule.passes(sizes, batch_sizes, passes, first_leaf(rows).shape[1])
+
+
 def mean_of_passes(
     cohort: Cohort,
     update: Function,
@@ -51,8 +59,6 @@ def mean_of_passes(
     passes: Sequence[int],
 ) -> list[Tensor]:
     """`cohort.repeat` on shuffled passes over such rows. Gives each result's mean, [member]."""
-    stride = first_leaf(rows).shape[1]
-    schedule = Schedule.passes(sizes, [size or 1 for size in batch_sizes], passes, stride)
-    data = map_tree(lambda t: t.detach().flatten(0, 1).contiguous(), rows)
+    data, schedule = shuffled(rows, sizes, [size or 1 for size in batch_sizes], passes)
     updates = torch.from_numpy(np.count_nonzero(schedule.counts, axis=1)).clamp(min=1)
     return [each.sum(1) / updates.to(each) for each in cohort.repeat(update, data, schedule)]

@@ -120,7 +120,8 @@ def make_trainer(manifest: Manifest, recipe: Recipe, device: str) -> Any:
     settings = manifest.training.model_dump(
         include={"eval_steps", "eval_loop", "eval_envs", *OFF_POLICY_KEYS}, exclude_none=True
     )
-    if not find_preset(manifest.algorithm.name).off_policy:
+    preset = find_preset(manifest.algorithm.name)
+    if not preset.off_policy:
         return OnPolicyTrainer(recipe, **settings)
     if manifest.replay_buffer is None:
         raise SettingError(f"{manifest.algorithm.name} needs replay_buffer.max_size.")
@@ -133,7 +134,7 @@ def make_trainer(manifest: Manifest, recipe: Recipe, device: str) -> Any:
         recipe,
         memory,
         private_replay=manifest.training.independent,
-        n_step="n_step" in setting_names(find_preset(manifest.algorithm.name)),
+        n_step="n_step" in setting_names(preset),
         **settings,
     )
 
@@ -183,17 +184,19 @@ def _from_checkpoint(
 ) -> list[Any]:
     saved = join().from_main(lambda: _read_checkpoint(path))
     founder = load_agent(saved, path, cls, EvolvableAlgorithm, device=device)
-    for name in settings:
+    arguments, fixed = arguments_of(cls), (*BUILT_IN, "teacher")
+    for name, value in settings.items():
         own = getattr(founder, name, None)
         lacks_decoder = name == "reconstruction_coef" and not own
-        if (name in (*BUILT_IN, "teacher") or lacks_decoder) and settings[name] != own:
+        if (name in fixed or lacks_decoder) and value != own:
             raise SettingError(f"{name} cannot change: it is built into the agent in {path}.")
-    kept = {name: getattr(founder, name, None) for name in (*BUILT_IN, "teacher")}
-    kept = {name: value for name, value in kept.items() if name in arguments_of(cls)}
+    kept = {name: getattr(founder, name, None) for name in fixed if name in arguments}
     # A new agent refuses a bad value, and holds a good one in the form that it is used in.
     fresh = cls(founder.observation_space, founder.action_space, **kept | settings, device=device)
-    for name in settings.keys() - kept.keys() | arguments_of(cls).keys() & {"beta"}:
-        setattr(founder, name, getattr(fresh, name, settings.get(name)))
+    for name in settings.keys() - kept.keys():
+        setattr(founder, name, getattr(fresh, name, settings[name]))
+    if "beta" in arguments:  # it anneals over a run, so it starts again
+        founder.beta = fresh.beta
     founder.steps, founder.fitness, founder.scores, founder.mut = [0], [], [], None
     return [founder.clone(index=index) for index in range(size)]
 
