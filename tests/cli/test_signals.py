@@ -24,7 +24,8 @@ class Stalling(gym.Wrapper):
         metrics = pathlib.Path("broken/metrics.jsonl")
         if "STALL" in os.environ and metrics.exists() and metrics.read_text().count("\\n") >= 2:
             pathlib.Path("stalled").touch()
-            time.sleep(600)
+            for _ in range(12_000):  # a signal just before a sleep is handled only after it
+                time.sleep(0.05)
         return super().step(action)
 """
 TRAIN = {
