@@ -39,6 +39,12 @@ class RankError(RuntimeError):
     """Another process of the job has raised, died or frozen, and the message says which."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The command was sent SIGTERM, and the run has stopped where it can be resumed."""
+
+    STATUS = 143
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch raises a plain RuntimeError on a CPU, and its own subclass of that on a GPU."""
     from_torch = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)

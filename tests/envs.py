@@ -115,3 +115,16 @@ class Slow(Counting):
     def step(self, action):
         time.sleep(self.seconds)
         return super().step(action)
+
+
+class Painted(Counting):
+    """Its picture has odd sides, and brightens with each step."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, length=5, render_mode=None):
+        super().__init__(length)
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.full((31, 45, 3), 40 * self.t, np.uint8) if self.render_mode else None

@@ -9,14 +9,31 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from agilerl import __version__
-from agilerl.errors import AgileRLError, RankError, RewardError, is_out_of_memory, unknown_name
+from agilerl.errors import (
+    AgileRLError,
+    RankError,
+    RewardError,
+    Terminated,
+    is_out_of_memory,
+    unknown_name,
+)
 from agilerl.runs._pipe import forgiving
 
 __all__ = ["main"]
 
 _COMMANDS = {
+    "check": "try a run and estimate its cost, or list versions, devices and extras",
     "train": "evolve a population, from an algorithm's name or a YAML manifest",
     "resume": "continue or extend a run",
+    "status": "say how runs are doing",
+    "dashboard": "watch and compare runs in a browser",
+    "plot": "draw curves over runs and seeds",
+    "eval": "score a saved agent on fresh episodes, and film it",
+    "export": "write a policy as ONNX, or for torch.export",
+    "push": "upload a run's best agent to the Hugging Face Hub",
+    "sweep": "train a matrix of algorithms, environments and seeds, here or on Slurm",
+    "tune": "search for fixed settings with Optuna, across environments",
+    "reproduce": "run a run again, and report what differs",
     "replay": "train a fresh agent on the schedule of a run's winner",
     "record": "write an agent's episodes to a data set, for offline training",
     "convert": "turn a checkpoint that AgileRL 2.7.1 saved into one that loads here",
@@ -36,7 +53,7 @@ example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command. The status is 2 for bad input, 1 for a failed run, 130 after Ctrl-C."""
+    """Run the command. The status is 2 for bad input, 1 for a failure, 128 + N after signal N."""
     with _plain_output():
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -52,6 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if not is_out_of_memory(error):
                 raise
             return _report(f"Error: {str(error) or 'out of memory'}", error, status=1)
+        except Terminated as error:
+            return _report("Stopped by SIGTERM.", error, Terminated.STATUS)
         except KeyboardInterrupt as error:
             return _report("Interrupted.", error, status=130)
 
@@ -79,7 +98,7 @@ def _show_warning(message: Warning | str, *_where: object, **_how: object) -> No
 def _dispatch(argv: list[str]) -> int:
     match argv:
         case [] | ["-h" | "--help" | "help", *_]:
-            commands = "\n".join(f"  {name:<9}{summary}" for name, summary in _COMMANDS.items())
+            commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
             print(_HELP.format(commands=commands))
         case ["--version"]:
             print(f"agilerl {__version__}")

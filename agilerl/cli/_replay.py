@@ -3,6 +3,7 @@
 from agilerl.cli._parser import Parser, number
 from agilerl.cli._shared import add_shared_flags, device, print_result
 from agilerl.training._replay_run import replay
+from agilerl.training._sigterm import saving_first
 
 _SUMMARY = "Train one fresh agent with a winner's architecture and schedule of hyperparameters."
 _EXAMPLES = """\
@@ -20,12 +21,13 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--run-dir", metavar="DIR", help="a new or empty folder for the new run")
     add_shared_flags(parser)
     arguments = parser.parse(argv)
-    result = replay(
-        arguments.source,
-        seed=arguments.seed,
-        steps=arguments.total_timesteps,
-        env=arguments.env_id,
-        run_dir=arguments.run_dir,
-        device=device(arguments),
-    )
+    with saving_first():
+        result = replay(
+            arguments.source,
+            seed=arguments.seed,
+            steps=arguments.total_timesteps,
+            env=arguments.env_id,
+            run_dir=arguments.run_dir,
+            device=device(arguments),
+        )
     return print_result(result, as_json=arguments.json)

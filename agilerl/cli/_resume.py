@@ -1,7 +1,8 @@
 """`agilerl resume`."""
 
 from agilerl.cli._parser import Parser, number
-from agilerl.cli._shared import add_shared_flags, device, print_result
+from agilerl.cli._shared import add_shared_flags, add_upload_flags, check_upload, device, finish
+from agilerl.training._sigterm import saving_first
 from agilerl.training.evolve import resume
 
 _EXAMPLES = """\
@@ -20,13 +21,15 @@ def main(argv: list[str]) -> int:
         "--env-workers", type=number, metavar="N", help="processes that step the environments"
     )
     parser.add_argument("--data", metavar="SOURCE", help="where the data set is now, if it moved")
+    add_upload_flags(parser)
     add_shared_flags(parser)
-    arguments = parser.parse(argv)
-    result = resume(
-        arguments.run_dir,
-        arguments.total_timesteps,
-        data=arguments.data,
-        device=device(arguments),
-        env_workers=arguments.env_workers,
-    )
-    return print_result(result, as_json=arguments.json)
+    check_upload(arguments := parser.parse(argv))
+    with saving_first():
+        result = resume(
+            arguments.run_dir,
+            arguments.total_timesteps,
+            data=arguments.data,
+            device=device(arguments),
+            env_workers=arguments.env_workers,
+        )
+    return finish(result, arguments)

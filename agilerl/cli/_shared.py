@@ -5,8 +5,10 @@ import json
 import math
 import sys
 from dataclasses import asdict
+from shlex import quote
 
 from agilerl.cli._parser import Parser
+from agilerl.errors import AgileRLError, SettingError
 from agilerl.ranks._world import join
 from agilerl.runs._folder import RunFolder
 from agilerl.runs._history import plain
@@ -22,6 +24,40 @@ def add_shared_flags(parser: Parser) -> None:
         "--device", metavar="NAME", help="cpu, cuda or cuda:N, and no other; or auto"
     )
     parser.add_argument("--json", action="store_true", help="end with a one-line JSON summary")
+
+
+def add_upload_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--upload-model", action=argparse.BooleanOptionalAction, help="end with `agilerl push`"
+    )
+    parser.add_argument("--hf-entity", metavar="OWNER", help="on the Hub, if not yourself")
+
+
+def check_upload(arguments: argparse.Namespace) -> None:
+    if arguments.hf_entity and not arguments.upload_model:
+        raise SettingError("--hf-entity says where --upload-model goes. Give both, or neither.")
+    if arguments.upload_model and join().is_main:
+        from agilerl.tools._push import check_login
+
+        check_login(arguments.hf_entity or None)
+
+
+def finish(result: Result, arguments: argparse.Namespace) -> int:
+    """`print_result`, and the upload if one was asked for."""
+    if (status := print_result(result, arguments.json)) or not arguments.upload_model:
+        return status
+    if join().is_main:
+        from agilerl.tools._push import push
+
+        try:
+            sent = push(result.run_dir, arguments.hf_entity or None)
+        except (AgileRLError, OSError) as error:
+            error.add_note(
+                f"The run is saved. To try again: agilerl push {quote(str(result.run_dir))}"
+            )
+            raise
+        print(f"Uploaded to {sent['url']}", file=sys.stderr)
+    return 0
 
 
 def device(arguments: argparse.Namespace) -> str | None:

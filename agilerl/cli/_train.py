@@ -5,8 +5,10 @@ import textwrap
 from typing import Any
 
 from agilerl.cli._parser import Parser, as_flag, number
-from agilerl.cli._shared import add_shared_flags, device, print_result
+from agilerl.cli._shared import add_shared_flags, add_upload_flags, check_upload, device, finish
 from agilerl.errors import SettingError
+from agilerl.ranks._world import join
+from agilerl.runs._folder import RunFolder
 from agilerl.training._cleanrl import flags_of
 from agilerl.training._families import family_of
 from agilerl.training._families._family import EPSILON_KEYS, REPLAY_KEYS
@@ -15,7 +17,8 @@ from agilerl.training._manifest_file import parse_yaml
 from agilerl.training._manifest_names import LLM_OPTIONS
 from agilerl.training._request import preset_for, request
 from agilerl.training._settings import is_setting, setting_names
-from agilerl.training.evolve import evolve, read_on_main
+from agilerl.training._sigterm import saving_first
+from agilerl.training.evolve import evolve, read_on_main, refuse_other_request, resume
 from agilerl.training.presets import PRESETS, Preset, is_algorithm_name
 
 # flag: manifest key, placeholder, help
@@ -78,6 +81,7 @@ _SWITCHES = {
     "--torch-deterministic": ("training.torch_deterministic", "make cuDNN repeat its results"),
     "--track": ("tracking.wandb", "mirror the run to Weights & Biases"),
     "--tensorboard": ("tracking.tensorboard", "write TensorBoard's events in the run folder"),
+    "--capture-video": ("tracking.capture_video", "film the best agent, into videos/"),
     "--save-model": ("training.save_model", "save each final member, as well as best.pt"),
 }
 _EPILOG = """\
@@ -97,6 +101,27 @@ examples:
 
 
 def main(argv: list[str]) -> int:
+    arguments, asked = parse(argv)
+    run_dir = arguments.run_dir
+    goes_on = arguments.resume and join().from_main(lambda: RunFolder.is_run(run_dir))
+    if goes_on and join().is_main:
+        refuse_other_request(run_dir, asked, "Use `agilerl resume`, or another --run-dir.")
+    check_upload(arguments)
+    if arguments.dry_run:
+        from agilerl.cli._check import dry_run
+
+        return dry_run(asked, arguments.column, None if goes_on else run_dir, arguments.json)
+    with saving_first():
+        if goes_on:
+            workers = asked.get("environment", {}).get("workers")
+            result = resume(run_dir, device=device(arguments), env_workers=workers)
+        else:
+            result = evolve(asked, target=arguments.column, run_dir=run_dir)
+    return finish(result, arguments)
+
+
+def parse(argv: list[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The flags, and the manifest's sections that they ask for."""
     parser = _parser()
     if {"-h", "--help"} & set(argv[1:]) and is_algorithm_name(argv[0]):
         parser.epilog = _settings_of(argv[0])
@@ -118,8 +143,9 @@ def main(argv: list[str]) -> int:
         raise SettingError("--target and --label both name the column of labels. Give only one.")
     asked = request(read_on_main(arguments.source), overrides)
     _check_flags(preset_for(asked), [name for name in others if "." not in name], parser)
-    result = evolve(asked, target=arguments.column, run_dir=arguments.run_dir)
-    return print_result(result, as_json=arguments.json)
+    if arguments.resume and arguments.run_dir is None:
+        raise SettingError("--resume needs --run-dir, the folder of the run to start or continue.")
+    return arguments, asked
 
 
 class _Target(argparse.Action):
@@ -181,6 +207,9 @@ def _parser() -> Parser:
     parser.add_argument("--run-dir", metavar="DIR", help="a new or empty folder for the run")
     for flag, (key, summary) in _SWITCHES.items():
         parser.add_argument(flag, dest=key, action=argparse.BooleanOptionalAction, help=summary)
+    parser.add_argument("--resume", action="store_true", help="continue --run-dir if it has begun")
+    parser.add_argument("--dry-run", action="store_true", help="as `agilerl check`: write nothing")
+    add_upload_flags(parser)
     add_shared_flags(parser)
     return parser
 

@@ -118,7 +118,7 @@ def _is_altered(network: Any) -> bool:
 def _step_by_step(
     networks: list[Any], x: Any, state: Tensor, starts: Tensor
 ) -> tuple[tuple[Tensor, ...], dict[int, Tensor]]:
-    encoder, starts = networks[0].encoder, starts.view(len(state), -1)
+    encoder, starts = networks[0].encoder, starts.view(state.shape[0], -1)
     x = map_tree(lambda t: t[0].unflatten(0, starts.shape), x)
     steps = []
     for t in range(starts.shape[1]):

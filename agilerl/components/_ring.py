@@ -39,6 +39,7 @@ class Ring:
     def clear(self) -> None:
         self._cleared_at = self.counter  # the number of the row that slot 0 first held
         self._shapes: dict[Key, torch.Size] = {}  # of every field's rows
+        self._row_bytes = 0  # at least
         self._fields: Fields = {}  # all but those in `_images`
         self._images: list[Images] = []
         #: How many rows later each row's episode goes on, or 0. Only the built-in loop knows.
@@ -119,6 +120,7 @@ class Ring:
         size = sum(least_row_size(shape, len(keys)) for shape, keys in shared.items())
         size += sum(math.prod(rows.shape[1:]) * rows.element_size() for rows in plain.values())
         check_room(self.max_size, self.max_size * size, self.device, self._buffers)
+        self._row_bytes += size
         for key, rows in plain.items():  # `empty`, so that memory is taken only as the buffer fills
             self._fields[key] = _empty((self.max_size, *rows.shape[1:]), rows.dtype, self.device)
             self._fields[key][: len(self)] = self._default(key, rows.dtype)

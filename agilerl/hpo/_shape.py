@@ -22,6 +22,13 @@ def shape_of(network: Any) -> dict[str, Any]:
     return {name: value for name, value in shape.items() if name != "activation"}  # a GPT's
 
 
+def architecture_of(agent: Any) -> dict[str, Any] | None:
+    policy = agent.get_policy() if agent._FAMILY is not None and not agent._SAVES_FOLDER else None
+    if agent._IS_TEAM and policy is not None:
+        return {key: shape_of(own) for key, own in policy.items()}
+    return shape_of(policy) or None
+
+
 def _mutable(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for name, value in settings.items():

@@ -77,12 +77,12 @@ class Recurrent(EvolvableModule):
                 "initialize_hidden_state(), or the agent's get_initial_hidden_state()."
             )
         state, features = self._pack(hidden_state), self._features(x)
-        if len(features) % len(state):
+        if features.shape[0] % state.shape[0]:
             raise SettingError(
                 f"The hidden state has {len(state)} sequences, but the input has {len(features)} "
                 "rows, which is not a whole number of steps for each."
             )
-        outputs, state = self._advance(features.unflatten(0, (len(state), -1)), state)
+        outputs, state = self._advance(features.unflatten(0, (state.shape[0], -1)), state)
         by_step = self.feature_net is None and np.shape(x) == (*outputs.shape[:2], self.input_size)
         outputs = outputs.squeeze(1) if by_step else outputs.flatten(0, 1)
         return self._output_block()(outputs), {**hidden_state, **self._unpack(state)}
@@ -154,7 +154,7 @@ class Recurrent(EvolvableModule):
             if not hasattr(hidden_state, "keys") or key not in hidden_state.keys():  # noqa: SIM118
                 raise SettingError(f"The hidden state must be a dict that has {key!r}.")
             part = as_input(hidden_state[key], layer)
-            sequences = len(parts[0]) if parts else part.shape[1] if part.ndim == 3 else 1
+            sequences = parts[0].shape[0] if parts else part.shape[1] if part.ndim == 3 else 1
             if part.shape != (rows, sequences, width):
                 raise SettingError(
                     f"The hidden state's {key!r} has shape {tuple(part.shape)}, but the network "
@@ -164,11 +164,11 @@ class Recurrent(EvolvableModule):
         return torch.cat(parts, 2)
 
     def _unpack(self, state: Tensor) -> HiddenState:
-        shapes = self._shapes(len(state))
+        shapes = self._shapes(state.shape[0])
         widths = [rows * width // self._span for rows, _, width in shapes.values()]
         parts = zip(shapes.items(), state[..., : self._width].split(widths, 2), strict=True)
         return {
-            key: part.reshape(len(state), rows, width).transpose(0, 1).contiguous()
+            key: part.reshape(state.shape[0], rows, width).transpose(0, 1).contiguous()
             for (key, (rows, _, width)), part in parts
         }
 

@@ -149,7 +149,7 @@ class EvolvableGPT(EvolvableModule):
         x = self.transformer.wte(idx) if tok_emb is None else tok_emb
         before = past_key_values[0][0].shape[2] if past_key_values else 0
         places = torch.arange(before + x.shape[1], device=x.device)
-        if attn_mask is not None and attn_mask.shape != (len(x), len(places)):
+        if attn_mask is not None and attn_mask.shape != (x.shape[0], len(places)):
             raise SettingError(
                 f"attn_mask must be [sequence, position] with the past included: here "
                 f"{[len(x), len(places)]}, and not {list(attn_mask.shape)}."

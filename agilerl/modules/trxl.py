@@ -146,7 +146,8 @@ class EvolvableTransformerXL(Recurrent):
     def _attend(self, x: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         span, steps = self.memory_length, torch.arange(x.shape[1], device=x.device)
         # How many steps of its episode came before each. A trace counts its own step too.
-        began = torch.where(starts, steps, -state[:, -1, -1:].long()).cummax(1).values
+        began = torch.where(starts, steps, -state[:, -1, -1:].long())
+        began = began.cummax(1).values if len(steps) > 1 else began  # which ONNX lacks
         age = steps - began
         distance = span + steps[:, None] - torch.arange(span + len(steps), device=x.device)
         visible = (distance >= 0) & (distance <= age.clamp(max=span)[..., None])

@@ -18,7 +18,7 @@ import yaml
 from agilerl import __version__
 from agilerl.errors import AgileRLError, CheckpointError
 from agilerl.runs import _history
-from agilerl.runs._lock import try_lock
+from agilerl.runs._lock import is_locked, try_lock
 from agilerl.runs.records import GenerationRecord
 from agilerl.storage._atomic import PARTIAL_SUFFIX, write_atomically
 
@@ -29,8 +29,14 @@ BEST_ADAPTERS = "best"  # a language model's, which is a folder
 STATE = "state.safetensors"
 _HEADER = "run.json"
 MANIFEST = "manifest.yaml"
+STATUS = "status.json"
+SAMPLES = "samples.jsonl"
+VIDEOS = "videos"
 _LOCK = ".lock"
-_RECORDED_PACKAGES = ("torch", "numpy", "gymnasium", "llvmlite")
+_RECORDED_PACKAGES = (
+    *("torch", "numpy", "gymnasium", "llvmlite", "pettingzoo", "transformers", "peft"),
+    *("ale-py", "box2d", "envpool", "mujoco"),
+)
 
 
 class RunFolder:
@@ -54,18 +60,18 @@ class RunFolder:
     @classmethod
     def create(cls, path: str | os.PathLike[str], manifest: Mapping[str, Any] | None) -> Self:
         """Start a run in a new or empty folder. The classic loops have no `manifest`."""
-        path = _absolute(path)
+        path = absolute(path)
         missing = [folder for folder in (path, *path.parents) if not folder.exists()]
         if missing:
             _appear_whole(path, manifest)
             folder = cls(path)
             folder._made = missing
             return folder
-        _refuse_unless_empty(path)
+        refuse_unless_empty(path)
         folder = cls(path)
         with contextlib.ExitStack() as on_error:
             on_error.callback(folder.close)
-            _refuse_unless_empty(path)  # Another run may have come and gone before the lock.
+            refuse_unless_empty(path)  # Another run may have come and gone before the lock.
             _describe(path, manifest)
             on_error.pop_all()
         return folder
@@ -73,36 +79,46 @@ class RunFolder:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         """Take over an existing run."""
-        path = _absolute(path)
-        _read_header(path)
+        path = absolute(path)
+        read_header(path)
         return cls(path)
 
     @staticmethod
     def is_run(path: str | os.PathLike[str]) -> bool:
-        return (_absolute(path) / _HEADER).is_file()
+        return (absolute(path) / _HEADER).is_file()
+
+    @staticmethod
+    def is_in_use(path: str | os.PathLike[str]) -> bool:
+        return is_locked(absolute(path) / _LOCK)
 
     @staticmethod
     def info(path: str | os.PathLike[str]) -> dict[str, Any]:
         """The facts that `write_info` has recorded. Needs no lock."""
-        return _read_header(_absolute(path))["info"]
+        return read_header(absolute(path))["info"]
 
     def append(self, record: GenerationRecord) -> None:
         """Add a generation to the metrics and the lineage, and sync them."""
         _history.append(self.path, record)
+
+    def add_samples(self, generation: int, index: int, samples: list[dict[str, Any]]) -> None:
+        """What a language model said in a generation."""
+        row = {"generation": generation, "index": index, "samples": samples}
+        _history.append_rows(self.path / SAMPLES, [row])
 
     def records(self) -> list[GenerationRecord]:
         return _history.read(self.path)
 
     def rewind(self, generation: int) -> None:
         """Drop what a killed run wrote after `generation`: records and unfinished files."""
-        _history.rewind(self.path, generation)
+        for name in _history.METRICS, _history.LINEAGE, SAMPLES:
+            _history.rewind(self.path / name, generation)
         for folder in (self.path, self.replay_dir):
             for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 partial.unlink()
 
     def write_info(self, **facts: Any) -> None:
         """Record facts about how the run is carried out, beside those recorded before."""
-        header = _read_header(self.path)
+        header = read_header(self.path)
         header["info"] |= _history.plain(facts)
         _write_header(self.path, header)
 
@@ -131,7 +147,8 @@ class RunFolder:
         """Undo `create`, for a run that was refused before it trained."""
         self.close()
         shutil.rmtree(self.replay_dir, ignore_errors=True)
-        for name in (_HEADER, MANIFEST, BEST, _history.METRICS, _history.LINEAGE, _LOCK):
+        records = _history.METRICS, _history.LINEAGE, SAMPLES
+        for name in _HEADER, MANIFEST, BEST, STATUS, *records, _LOCK:
             (self.path / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # A folder that holds anything else stays.
             for folder in self._made:
@@ -147,7 +164,7 @@ class RunFolder:
         self.close()
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -162,11 +179,11 @@ def _appear_whole(path: Path, manifest: Mapping[str, Any] | None) -> None:
     except OSError as error:
         shutil.rmtree(aside, ignore_errors=True)
         if os.path.exists(path):
-            _refuse_unless_empty(path)
+            refuse_unless_empty(path)
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def _refuse_unless_empty(path: Path) -> None:
+def refuse_unless_empty(path: Path) -> None:
     if RunFolder.is_run(path):
         raise CheckpointError(f"{path} already holds a run. Resume it, or choose another folder.")
     if not path.is_dir():
@@ -175,17 +192,22 @@ def _refuse_unless_empty(path: Path) -> None:
         raise CheckpointError(f"{path} is not empty. A run needs a new or empty folder.")
 
 
-def _describe(path: Path, manifest: Mapping[str, Any] | None) -> None:
-    versions = {"agilerl": __version__, "python": platform.python_version()}
+def versions() -> dict[str, str]:
+    """Of what is installed and may change a result."""
+    found = {"agilerl": __version__, "python": platform.python_version()}
     for package in _RECORDED_PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+            found[package] = metadata.version(package)
+    return found
+
+
+def _describe(path: Path, manifest: Mapping[str, Any] | None) -> None:
     header = {
         "format": _FORMAT,
         "format_version": _FORMAT_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "platform": platform.platform(),
-        "versions": versions,
+        "versions": versions(),
         "info": {},
     }
     if manifest is not None:
@@ -200,16 +222,19 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("!number", re.compile(r"[-+.0-9_eE]+$"), list("-+.0123456789"))
 
 
-def _write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
-    text = yaml.dump(dict(manifest), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    write_atomically(path / MANIFEST, text.encode())
+def manifest_text(manifest: Mapping[str, Any]) -> str:
+    return yaml.dump(dict(manifest), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _write_manifest(path: Path, manifest: Mapping[str, Any], name: str = MANIFEST) -> None:
+    write_atomically(path / name, manifest_text(manifest).encode())
 
 
 def _write_header(path: Path, header: dict[str, Any]) -> None:
     write_atomically(path / _HEADER, (json.dumps(header, indent=2) + "\n").encode())
 
 
-def _read_header(path: Path) -> dict[str, Any]:
+def read_header(path: Path) -> dict[str, Any]:
     file = path / _HEADER
     if not path.exists():
         raise CheckpointError(f"{path} does not exist, so there is no run to read.")
@@ -217,7 +242,7 @@ def _read_header(path: Path) -> dict[str, Any]:
         raise CheckpointError(f"{path} is not a run folder: it has no {_HEADER}.")
     try:
         header = json.loads(file.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{file} is damaged: {error}.") from error
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise CheckpointError(f"{path} is not a run folder: agilerl did not write its {_HEADER}.")

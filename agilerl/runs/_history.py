@@ -14,34 +14,39 @@ from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
 
 METRICS = "metrics.jsonl"
 LINEAGE = "lineage.jsonl"
+#: What a record raises if it lacks a key, or holds a wrong kind of value.
+DAMAGE = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
 def append(folder: Path, record: GenerationRecord) -> None:
     """Add a generation. Its metrics go last, so a reader that sees them sees its births too."""
     row = dataclasses.asdict(record)
     births = row.pop("births")
-    _append(folder / LINEAGE, ({"generation": record.generation, **birth} for birth in births))
-    _append(folder / METRICS, [row])
+    append_rows(folder / LINEAGE, ({"generation": record.generation, **birth} for birth in births))
+    append_rows(folder / METRICS, [row])
 
 
-def rewind(folder: Path, generation: int) -> None:
-    """Drop whatever follows `generation`."""
-    for path in (folder / METRICS, folder / LINEAGE):
-        if path.exists():
-            kept = (end for row, end in _rows(path) if row["generation"] <= generation)
-            os.truncate(path, max(kept, default=0))
+def rewind(path: Path, generation: int) -> None:
+    """Drop whatever follows `generation` in a file."""
+    if path.exists():
+        kept = (end for row, end in _rows(path) if row["generation"] <= generation)
+        os.truncate(path, max(kept, default=0))
 
 
 def read(folder: Path) -> list[GenerationRecord]:
     """Every whole record. Needs no lock, so it also serves a run that is being written."""
-    rows = [row for row, _ in _rows(folder / METRICS)]
-    births = defaultdict(list)
+    rows = [[row for row, _ in _rows(folder / name)] for name in (METRICS, LINEAGE)]
     try:
-        for row, _ in _rows(folder / LINEAGE):
-            births[row["generation"]].append(Birth(row["index"], row["parent"], row["mutation"]))
-        return [_record(row, births[row["generation"]]) for row in rows]
-    except (KeyError, TypeError, AttributeError) as error:
+        return joined(*rows)
+    except DAMAGE as error:
         raise CheckpointError(f"The records in {folder} are damaged: {error!r}.") from error
+
+
+def joined(metrics: list[dict[str, Any]], lineage: list[dict[str, Any]]) -> list[GenerationRecord]:
+    births = defaultdict(list)
+    for row in lineage:
+        births[row["generation"]].append(Birth(row["index"], row["parent"], row["mutation"]))
+    return [_record(row, births[row["generation"]]) for row in metrics]
 
 
 def from_dict(row: dict[str, Any]) -> GenerationRecord:
@@ -63,7 +68,7 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int) else str(value)
 
 
-def _append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     try:
         with open(path, "ab") as file:
             file.write("".join(json.dumps(plain(row)) + "\n" for row in rows).encode())

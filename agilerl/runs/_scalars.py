@@ -7,6 +7,8 @@ from numbers import Real
 
 from agilerl.runs.records import GenerationRecord
 
+_CLEANRL_LOSSES = {"critic_loss": "qf_loss"}
+
 
 def scalars(record: GenerationRecord) -> dict[str, float]:
     """A member goes by its place in the population, so that a curve outlives selection."""
@@ -30,6 +32,22 @@ def scalars(record: GenerationRecord) -> dict[str, float]:
         for name, value in (own | member.hyperparameters | member.losses).items():
             named[f"train/agent_{slot}/{name}"] = value
     return {name: value for name, value in named.items() if isinstance(value, Real)}  # type: ignore[misc]
+
+
+def cleanrl_scalars(record: GenerationRecord) -> dict[str, float]:
+    """Under CleanRL's names. Each is a mean over the members, but for the speed, which is a sum."""
+    members = record.members
+    rates = (m.hyperparameters.get("lr", m.hyperparameters.get("lr_actor")) for m in members)
+    named = {
+        "charts/episodic_return": finite_mean(member.score for member in members),
+        "charts/SPS": record.steps_per_second,
+        "charts/learning_rate": finite_mean(rates),
+        "eval/episodic_return": finite_mean(member.fitness for member in members),
+    }
+    for name in dict.fromkeys(name for member in members for name in member.losses):
+        mean = finite_mean(member.losses.get(name) for member in members)
+        named[f"losses/{_CLEANRL_LOSSES.get(name, name)}"] = mean
+    return {name: value for name, value in named.items() if value is not None}
 
 
 def regrets(record: GenerationRecord) -> dict[str, float | None]:

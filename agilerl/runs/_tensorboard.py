@@ -4,17 +4,20 @@ import os
 import time
 from typing import Any, Self
 
-from agilerl.errors import SettingError, require
-from agilerl.runs._scalars import scalars
+from agilerl.errors import require
+from agilerl.runs._scalars import cleanrl_scalars, scalars
+from agilerl.runs._tracker import Tracker
 from agilerl.runs.records import GenerationRecord
 
 
-class TensorBoardReporter:
-    """Writes each generation to a new event file in `folder`, which opens when training starts."""
+class TensorBoardReporter(Tracker):
+    """Writes each generation to a new event file in `log_dir`, which opens when training starts."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    title = "TensorBoard"
+
+    def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         require("tensorboard", extra="tensorboard")
-        self.folder = os.path.expanduser(folder)
+        self.log_dir = os.path.expanduser(log_dir)
         self._writer: Any = None
 
     @classmethod
@@ -23,33 +26,20 @@ class TensorBoardReporter:
         name = f"{name.replace('/', '-')}-{time.strftime('%m%d%Y%H%M%S')}"
         return cls(os.path.join(log_dir or "tensorboard_logs", name))
 
-    def start(self, steps: int, max_steps: int) -> None:
+    def _open(self) -> None:
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-        try:
-            os.makedirs(self.folder, exist_ok=True)
-            self._writer = EventFileWriter(self.folder)
-        except OSError as error:
-            raise SettingError(
-                f"Cannot write TensorBoard's files in {self.folder}: {error.strerror}."
-            ) from error
+        os.makedirs(self.log_dir, exist_ok=True)
+        self._writer = EventFileWriter(self.log_dir)
 
-    def advance(self, steps: int) -> None:
-        pass
-
-    def note(self, message: str) -> None:
-        pass
-
-    def generation(self, record: GenerationRecord) -> None:
+    def _log(self, record: GenerationRecord) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
 
         event = Event(wall_time=time.time(), step=record.total_steps)
-        for tag, value in scalars(record).items():
+        for tag, value in (scalars(record) | cleanrl_scalars(record)).items():
             event.summary.value.add(tag=tag, simple_value=float(value))
         self._writer.add_event(event)
         self._writer.flush()
 
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-            self._writer = None
+    def _finish(self) -> None:
+        self._writer.close()

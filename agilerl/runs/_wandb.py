@@ -1,20 +1,24 @@
 """Mirror a run to Weights & Biases, under AgileRL's metric names."""
 
 import math
+import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agilerl.errors import SettingError, require
-from agilerl.runs._scalars import finite_mean, regrets
+from agilerl.errors import require
+from agilerl.runs._scalars import cleanrl_scalars, finite_mean, regrets
+from agilerl.runs._tracker import Tracker
 from agilerl.runs.records import GenerationRecord
 
 
-class WandbReporter:
-    """Logs each generation to one W&B run, which opens when training starts.
+class WandbReporter(Tracker):
+    """Logs each generation to one W&B run, which opens when training starts and outlives a resume.
 
     `init_kwargs` go to `wandb.init` and win over the other arguments. `api_key` goes to the
     client for this run only: it is not stored in the environment or in a login file.
     """
+
+    title, advice = "W&B", " Log in with `wandb login`, or set WANDB_MODE=offline."
 
     def __init__(
         self,
@@ -37,35 +41,26 @@ class WandbReporter:
         self._run: Any = None
         self.metrics: Callable[[GenerationRecord], Mapping[str, Any]] = _metrics
 
-    def start(self, steps: int, max_steps: int) -> None:
+    def _open(self) -> None:
         arguments: dict[str, Any] = dict(self._init_kwargs)
+        if self.folder is not None and not arguments.keys() & {"id", "resume"}:
+            known = self.folder.info(self.folder.path).get("wandb_id")
+            arguments |= {"id": known or secrets.token_hex(6), "resume": known and "allow"}
+            self.folder.write_info(wandb_id=arguments["id"])
         if self._api_key is not None:
             settings = arguments.get("settings") or {}
             if not isinstance(settings, Mapping):
                 settings = settings.model_dump(exclude_unset=True)
             arguments["settings"] = {**settings, "api_key": self._api_key}
-        try:
-            self._run = self._wandb.init(**arguments)
-        except self._wandb.Error as error:
-            raise SettingError(
-                f"W&B could not start a run: {error}\n"
-                "Log in with `wandb login`, or set WANDB_MODE=offline."
-            ) from error
+        self._run = self._wandb.init(**arguments)
 
-    def advance(self, steps: int) -> None:
-        pass
-
-    def note(self, message: str) -> None:
-        pass
-
-    def generation(self, record: GenerationRecord) -> None:
+    def _log(self, record: GenerationRecord) -> None:
+        metrics = {**self.metrics(record), **cleanrl_scalars(record)}
         # W&B drops a step below the last one, so this must be the run's counter, not a member's.
-        self._run.log(self.metrics(record), step=record.total_steps, commit=True)
+        self._run.log(metrics, step=record.total_steps, commit=True)
 
-    def close(self) -> None:
-        if self._run is not None:
-            self._run.finish()
-            self._run = None
+    def _finish(self) -> None:
+        self._run.finish()
 
 
 def _metrics(record: GenerationRecord) -> dict[str, Any]:

@@ -30,6 +30,8 @@ class MemberRecord:
     """`fitness` before a size penalty or a fitness function, in a run that may revise it."""
     episodes: int | None = None
     """How many episodes that is the mean of, those of a close decision included."""
+    network: dict[str, Any] | None = None
+    """The sizes of its policy, as a `net_config` names them. A team's are by agent or group."""
 
 
 @dataclass(frozen=True)

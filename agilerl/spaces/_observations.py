@@ -208,7 +208,7 @@ class ObservationCodec:
         flat = raw.reshape(*raw.shape[: raw.ndim - len(shape)], math.prod(shape))
         if self._offset is None:
             return flat.float()
-        if flat.is_cpu:  # elsewhere, looking would stall the device
+        if flat.is_cpu and not torch.compiler.is_exporting():  # looking would stall a device
             index = flat.numpy() - self._starts
             if (index < 0).any() or (index >= self._sizes).any():
                 raise SettingError(f"An observation lies outside its space, {self.space}.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from agilerl.cohort._member import unique_parameters
+from agilerl.hpo._shape import architecture_of
 from agilerl.ranks._world import World
 from agilerl.runs.records import MemberRecord
 from agilerl.training._trainer import Trained
@@ -37,6 +38,7 @@ def enter(agent: Any, trained: Trained, fitness: Any, searched: Sequence[str] = 
         losses=trained.losses,
         regret=trained.regret,
         agent_fitness=by_agent,
+        network=architecture_of(agent),
     )
 
 

@@ -1,6 +1,7 @@
 """The part of a trainer that has a bandit's arms."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from agilerl import work
-from agilerl.algorithms.core._grouping import Group
+from agilerl.algorithms.core._grouping import Group, form_groups
 from agilerl.algorithms.core._own import check_own, own_test
 from agilerl.algorithms.core._pulling import best_arms, total_rewards
 from agilerl.algorithms.core._settings import COUNT, OPTIONAL_COUNT
@@ -36,7 +37,7 @@ class ArmsTrainer(Trainer):
         per_pull: Scores and fitness are mean rewards, and not totals.
     """
 
-    family, num_envs = "bandit", 1
+    family, num_envs, unit = "bandit", 1, "pull"
 
     def __init__(
         self,
@@ -138,6 +139,19 @@ class ArmsTrainer(Trainer):
             totals = right @ counts * pulls / len(rows)
             work.counters["eval_steps"] += len(rows) * len(totals)
         return (totals / (pulls if self.per_pull else 1)).tolist()
+
+    def returns(self, agent: Any, count: int | None, seed: int) -> np.ndarray:
+        """Each pull's reward, for an agent outside a run. A table's test rows are shown once."""
+        self.check([agent])
+        (group,) = form_groups([agent])
+        with closing(self), group.evaluating():
+            if (table := self._table) is not None and not agent._overrides("get_action"):
+                rows = np.random.default_rng(seed).permutation(table.test_rows)[:count]
+                return best_arms(group.cohort, table.features[rows])[0] == table.targets[rows]
+            arms = self._arms(group, [seed])
+            arms.testing = True  # type: ignore[attr-defined]
+            pulls = range(count or _TEST_PULLS)
+            return np.concatenate([total_rewards(group.cohort, arms, 1) for _ in pulls])
 
     def _step_test(self, group: Group, pulls: int, seed: int) -> np.ndarray:
         self.world.check()

@@ -116,6 +116,8 @@ class ClassicRun:
             self._check_devices(pop)
             reporters = self._reporters() if world.is_main else []
             with classic_folder(self.run_dir, self.resume, world) as folder:
+                if folder is not None:
+                    folder.write_info(algorithm=self.algo, task=self.env_name)
                 outcome = run_generations(
                     pop,
                     trainer,

@@ -22,7 +22,7 @@ from agilerl.training._population import Population
 from agilerl.training._trainer import Episodes, Trainer
 from agilerl.vector._lanes import draw_seed
 
-_DOUBLINGS = 3
+_DOUBLINGS = 4
 
 
 @dataclass(frozen=True)

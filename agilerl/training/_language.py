@@ -33,7 +33,7 @@ class LanguageTrainer(Trainer):
         eval_envs, eval_loop, eval_steps: Games side by side, rounds of those, and their most turns.
     """
 
-    family = "language"
+    family, unit = "language", "episode"
     why_inexact = "the data set draws on a random generator of its own"
 
     def __init__(
@@ -99,6 +99,13 @@ class LanguageTrainer(Trainer):
             fitness = agent.test(games, max_steps=self.eval_steps, loop=self.eval_loop)
         del agent.fitness[before:]  # the loop keeps the history
         return [float(fitness)]
+
+    def returns(self, agent: Any, count: int | None, seed: int) -> np.ndarray:
+        """Each episode's, for an agent outside a run."""
+        agent = agent.clone()
+        agent.dataset = self.dataset
+        with _seeded(seed), self._games(count or 20, seed) as games:
+            return np.array([agent.test([game], max_steps=self.eval_steps) for game in games])
 
     def state(self, replay_dir: Path | None) -> dict[str, Any]:
         return super().state(replay_dir) | {"data": self._fingerprint}

@@ -4,7 +4,7 @@ Every member gets the same batch, and is scored on the same held-out ones.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -15,9 +15,15 @@ import torch
 from agilerl.algorithms.core import _llm_playing as playing
 from agilerl.errors import CheckpointError, SettingError
 from agilerl.llm._episodes import HELD_OUT_SEEDS, Episode, as_tensors
+from agilerl.llm._generation import generate
+from agilerl.llm._sampling import Request, Sampling
 from agilerl.llm_envs import PreferenceGym, ReasoningGym, SFTGym
 from agilerl.llm_envs._gym import Gym
 from agilerl.ranks._world import World
+
+#: The answers that are kept of a generation, their length in characters, and of one that is
+#: made only to be shown, in tokens.
+_SAMPLES, _LONGEST, _SHOWN_TOKENS = 4, 4_000, 32
 
 
 @dataclass
@@ -33,6 +39,9 @@ class Taught:
 class Lessons(ABC):
     family: str
     world: World
+    unit = "row"
+    #: By each member's id, this rank's episodes in the latest examination.
+    _answered: Mapping[int, list[Episode]] = {}
 
     def open(self, world: World) -> None:
         self.world = world
@@ -53,6 +62,26 @@ class Lessons(ABC):
     @abstractmethod
     def examine(self, agents: Sequence[Any]) -> list[float]:
         """Each member's fitness, over all ranks."""
+
+    def scores(self, agent: Any) -> list[float]:
+        """Those of which its fitness is the mean."""
+        (fitness,) = self.examine([agent])
+        return list(map(_return, self._answered.get(id(agent), ()))) or [fitness]
+
+    def samples(self, agent: Any) -> list[dict[str, Any]]:
+        episodes = self._answered.get(id(agent), [])[:_SAMPLES]
+        return [self._sample(episode, _return(episode)) for episode in episodes if episode]
+
+    @abstractmethod
+    def _tokenizer(self) -> Any: ...
+
+    def _sample(self, episode: Episode, reward: float | None) -> dict[str, Any]:
+        """The completion is of the last turn, and the prompt holds the turns before."""
+        prompt, completion = (
+            self._tokenizer().decode(ids, skip_special_tokens=True)
+            for ids in (episode[-1].context, episode[-1].action)
+        )
+        return {"prompt": prompt[-_LONGEST:], "completion": completion[:_LONGEST], "reward": reward}
 
     def state(self) -> Any:
         return None
@@ -102,6 +131,9 @@ class _FromGym(Lessons):
             )
         self.env._next, self._batch = state["place"], None
 
+    def _tokenizer(self) -> Any:
+        return self.env.tokenizer
+
     def _present(self) -> Any:
         if self._batch is None:
             self._batch = self.env.reset()
@@ -126,9 +158,12 @@ class Questions(_FromGym):
 
     def examine(self, agents: Sequence[Any]) -> list[float]:
         ours = [agent for agent in agents if not agent._overrides("test")]
-        rewards = iter(playing.examine(ours, self.env, self.eval_batches) if ours else ())
+        turns = playing.examine(ours, self.env, self.eval_batches) if ours else ()
+        self._answered = {id(a): [[t] for t in own] for a, own in zip(ours, turns, strict=True)}
         own = [
-            next(rewards) if agent in ours else [_own_test(agent, self.env, self.eval_batches)]
+            list(map(_return, self._answered[id(agent)]))
+            if agent in ours
+            else [_own_test(agent, self.env, self.eval_batches)]
             for agent in agents
         ]
         return self._means(own)
@@ -164,11 +199,29 @@ class Answers(_FromGym):
 
         return list(map(fitness, agents))
 
+    def scores(self, agent: Any) -> list[float]:
+        """Each row counts alike here, whatever its length."""
+        with self.env.eval_mode():
+            rows = [row for _ in range(self.eval_batches) for row in agent._rows(self.env.reset())]
+        sums = (agent._measure([row]) for row in rows)
+        return [own["right"] if self._by_accuracy else agent._fitness(own) for own in sums]
+
+    def samples(self, agent: Any) -> list[dict[str, Any]]:
+        """Its examination writes nothing, so it is asked to."""
+        base, held = agent._adapters.base, self.env._test[:_SAMPLES]
+        prompts = [tuple(own.ids[0][: own.learned[0].argmax()].tolist()) for own in held]
+        greedy = Sampling(tuple(sorted({*base.end_ids, agent.pad_token_id})), temperature=0.0)
+        room = {
+            p: min(_SHOWN_TOKENS, (base.context_length or 2**31) - len(p)) for p in prompts if p
+        }
+        requests = [Request(agent._adapters, p, greedy, most, 0) for p, most in room.items()]
+        return [self._sample([turn], None) for turn in generate(requests, None)]
+
 
 class Games(Lessons):
     """A batch is `seeds` starts, each played by every member's whole group."""
 
-    family = "LLM reward"
+    family, unit = "LLM reward", "episode"
 
     def __init__(self, make_env: Callable[[], Any], seeds: int, eval_episodes: int) -> None:
         self._make_env, self._seeds, self._eval_episodes = make_env, seeds, eval_episodes
@@ -198,11 +251,19 @@ class Games(Lessons):
     def examine(self, agents: Sequence[Any]) -> list[float]:
         seeds = playing.held_out_seeds(self._eval_episodes)[self.world.rank :: self.world.size]
         starts = [() if agent._overrides("test") else seeds for agent in agents]
-        returns = [list(map(_return, own)) for own in self._play(agents, starts, False)]
+        played = self._play(agents, starts, False)
+        self._answered = dict(zip(map(id, agents), played, strict=True))
+        returns = [list(map(_return, own)) for own in played]
         for agent, own in zip(agents, returns, strict=True):
             if agent._overrides("test"):
                 own.append(_own_test(agent, self._enough(1)[0], self._eval_episodes))
         return self._means(returns)
+
+    def samples(self, agent: Any) -> list[dict[str, Any]]:
+        return super().samples(agent) if self._tokenizer() is not None else []
+
+    def _tokenizer(self) -> Any:
+        return getattr(self._enough(1)[0], "tokenizer", None)
 
     def _enough(self, count: int) -> list[Any]:
         while len(self._envs) < count:

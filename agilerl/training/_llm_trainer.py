@@ -5,15 +5,18 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from agilerl.algorithms.core._grouping import Group
 from agilerl.algorithms.core._llm import LLMAlgorithm
 from agilerl.errors import SettingError
-from agilerl.ranks._world import World
+from agilerl.ranks._world import ALONE, World
 from agilerl.runs.records import GenerationRecord
 from agilerl.training._lessons import Lessons, Taught
 from agilerl.training._memory import FOR_LLMS
@@ -141,6 +144,21 @@ class LLMTrainer(Trainer):
     @FOR_LLMS
     def evaluate(self, group: Group) -> list[float]:
         return self._each(group.members, lambda lessons, some: lessons.examine(some))
+
+    def samples(self, agents: Sequence[Any], slot: int) -> list[dict[str, Any]]:
+        return self.lessons[slot % len(self.lessons)].samples(agents[slot])
+
+    @property
+    def unit(self) -> str:
+        return self.lessons[0].unit
+
+    @FOR_LLMS
+    def returns(self, agent: Any, count: int | None, seed: int) -> np.ndarray:
+        """Each held-out row's or episode's score. The lessons have `count` of them at most."""
+        self.check([agent])
+        with closing(self):
+            self.open(1, ALONE)
+            return np.array(self.lessons[0].scores(agent), float)
 
     def is_selection_due(self, record: GenerationRecord, evo_steps: int) -> bool:
         return not (self._pace and self._batches % (self._pace.selection or 1))

@@ -23,7 +23,9 @@ from agilerl.hpo.mutation import Mutations
 from agilerl.ranks._streams import separate_streams, separated
 from agilerl.ranks._world import ALONE, World
 from agilerl.runs._folder import RunFolder
+from agilerl.runs._pulse import Pulse
 from agilerl.runs._reporters import Reporter
+from agilerl.runs._tracker import Tracker
 from agilerl.runs.records import Birth, GenerationRecord, MemberRecord
 from agilerl.training import _accounts as accounts
 from agilerl.training._ending import Best, Ending
@@ -36,6 +38,7 @@ from agilerl.training._memory import (
 )
 from agilerl.training._population import Population
 from agilerl.training._search import RACING, Search
+from agilerl.training._sigterm import stop_if_asked
 from agilerl.training._state import RunState, load_state, save_best, save_state
 from agilerl.training._trainer import Trained, Trainer
 
@@ -89,16 +92,22 @@ def run_generations(
     keep_elite: Callable[[Any], object] | None = None,
     after_selection: Callable[[Population], object] | None = None,
     world: World = ALONE,
+    after_saving: Callable[[GenerationRecord, Callable[[], Any]], object] | None = None,
 ) -> Outcome:
     """Evolve until a member has taken `max_steps`, or one has reached a fitness of `target`.
 
     With a folder, the run saves after each generation, and goes on from the state it finds there.
     Every rank calls `is_solved` after evaluation, and `after_selection` with the next population.
-    Rank 0 calls `keep_elite` with each generation's best member. Call this in `world.together()`.
+    Rank 0 calls `keep_elite` with each generation's best member.
+    `after_saving` is given each record, and a function for the best agent so far.
+    Call this in `world.together()`.
     """
     with ExitStack() as stack, FOR_MEMBERS:
-        for reporter in reporters:
+        pulse = stack.enter_context(Pulse(folder.path if folder else None))
+        for reporter in (reporters := [*reporters, pulse]):
             stack.callback(reporter.close)
+            if isinstance(reporter, Tracker):
+                reporter.folder = folder
         stack.callback(trainer.close)
         evo_steps = COUNT.check("evo_steps", evo_steps)
         max_steps = trainer.max_steps = int(np.ceil(NON_NEGATIVE.check("max_steps", max_steps)))
@@ -111,6 +120,7 @@ def run_generations(
         for reporter in reporters:
             reporter.start(steps, max_steps)
         while not stopped_by:
+            stop_if_asked()
             record = loop.train_and_evaluate(run, steps)
             release_freed_memory()
             solved = is_solved is not None and is_solved(run.population)
@@ -119,6 +129,8 @@ def run_generations(
                 loop.evolve_and_record(run, record, after_selection)
             if error is not None:
                 raise error
+            if after_saving is not None:
+                after_saving(record, run.best)
             release_freed_memory()
             steps, stopped_by = ending.take_stock(run)
             stopped_by = "callback" if stopped else "target" if solved else stopped_by
@@ -127,6 +139,7 @@ def run_generations(
         best = ending.best(run, members)
         if folder is not None and best.agent is not run.best():
             save_best(best.agent, folder)
+        pulse.ended(stopped_by)
     for agent in members:
         agent._wrap()
     return Outcome(members, run.fitnesses, best, steps, run.generation, stopped_by)
@@ -248,9 +261,11 @@ class _Loop:
         run.total_steps += steps
         run.fitnesses.append(population.each(lambda agent: np.array(agent.fitness[-1])[()]))
         slot = accounts.fittest(members)
-        if members[slot].fitness >= run.best_fitness or np.isnan(run.best_fitness):
+        if self.folder is not None and (samples := self.trainer.samples(agents, slot)):
+            self.folder.add_samples(run.generation, members[slot].index, samples)
+        if self._is_new_best(run, members[slot]):
             run.best, run.best_fitness = population.snapshot(slot), members[slot].fitness
-            run.best_generation = run.generation
+            run.best_generation, run.best_score = run.generation, members[slot].score
         return GenerationRecord(
             generation=run.generation,
             steps=max(member.steps for member in members),
@@ -262,6 +277,14 @@ class _Loop:
             births=[],
             action_shares=self.trainer.action_shares(),
         )
+
+    def _is_new_best(self, run: RunState, member: MemberRecord) -> bool:
+        """The later wins a tie. On a scheduler's few episodes, it must have trained as well."""
+        if member.fitness != run.best_fitness:
+            return member.fitness > run.best_fitness or np.isnan(run.best_fitness)
+        if self.search.space is None or member.score is None or run.best_score is None:
+            return True
+        return member.score >= run.best_score
 
     def _review(
         self, run: RunState, groups: list[Group], members: list[MemberRecord], steps: int

@@ -139,6 +139,13 @@ class LLM(_Section):
     chosen_column: _Column | None = None
     rejected_column: _Column | None = None
 
+    @field_validator("model_kwargs")
+    @classmethod
+    def _has_no_token(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if any(isinstance(given.get(key), str) for key in ("token", "use_auth_token")):
+            raise ValueError("a token would be written to the run folder. Set HF_TOKEN instead")
+        return given
+
 
 class SelfPlay(_Section):
     """`SelfPlayEnv` describes these, and has the same defaults."""
@@ -306,6 +313,7 @@ class Training(_Section):
 class Tracking(_Section):
     wandb: bool = False
     tensorboard: bool = False
+    capture_video: bool = False
     project: str = "AgileRL"
     entity: str | None = None
 

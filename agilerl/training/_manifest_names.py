@@ -36,6 +36,7 @@ SPELLINGS = {
     "replay_buffer.max_size": (None, None, "memory_size", "buffer_size"),
     "tracking.wandb": ("track", "track"),
     "tracking.tensorboard": ("tensorboard", None),
+    "tracking.capture_video": ("capture_video", "capture_video"),
     "tracking.project": ("wandb_project_name", None, "wandb_project"),
     "tracking.entity": ("wandb_entity", None),
 }
@@ -75,9 +76,10 @@ CONVERSIONS = {
     **dict.fromkeys(("max_completion_length", "max_new_tokens"), "It is max_output_tokens here."),
     "n_steps": "A rollout is num_steps for each environment, or learn_step in all.",
     "local_num_envs": "num_envs counts the environments of each member, on each process.",
+    "teacher_policy_hf_repo": "It is teacher here, as hf://owner/name.",
     **dict.fromkeys(
-        ("capture_video", "upload_model", "hf_entity", "teacher_policy_hf_repo"),
-        "It is CleanRL's, and is not in this version.",
+        ("upload_model", "hf_entity"),
+        "It is only a flag of the command. In Python, call agilerl.push(result.run_dir).",
     ),
     **dict.fromkeys(
         (

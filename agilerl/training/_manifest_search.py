@@ -8,9 +8,9 @@ from agilerl.training._families._family import Family, given
 from agilerl.training._manifest import SCHEDULER_NAMES
 from agilerl.training._request import Sections, fixed_by, merge
 
-DEFAULT_SCHEDULER = "tournament"
+DEFAULT_SCHEDULER = "pbt"
 _NEED_SEVERAL = set(SCHEDULER_NAMES) - {"tournament", "replay"}
-_EPISODES, _RACE, _CONFIRM = 4, 0.25, 32
+_EPISODES, _RACE, _CONFIRM = 2, 0.1, 16
 
 
 def choose_scheduler(asked: Sections, defaults: Sections, family: Family) -> Sections:

@@ -7,6 +7,7 @@ from typing import Any
 
 from agilerl.errors import SettingError
 from agilerl.runs._folder import BEST, RunFolder
+from agilerl.storage._hub import download, is_on_hub
 from agilerl.training._cleanrl import translate
 from agilerl.training._families import family_of
 from agilerl.training._manifest import Dimension, Manifest
@@ -107,6 +108,8 @@ def _pin_down(sections: Sections) -> None:
     if training["seed"] is None:
         training["seed"] = secrets.randbelow(2**31)
     for section, key in (training, "checkpoint"), (sections["algorithm"], "teacher"):
-        if isinstance(section.get(key), str):
+        if is_on_hub(section.get(key)):
+            section[key] = str(download(section[key]))
+        elif isinstance(section.get(key), str):
             path = os.path.abspath(os.path.expanduser(section[key]))
             section[key] = os.path.join(path, BEST) if RunFolder.is_run(path) else path

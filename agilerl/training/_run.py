@@ -8,7 +8,6 @@ from typing import Any
 from agilerl.ranks._world import World
 from agilerl.runs import _history
 from agilerl.runs._console import ConsoleReporter
-from agilerl.runs._folder import RunFolder
 from agilerl.runs._reporters import Reporter
 from agilerl.runs._tensorboard import TensorBoardReporter
 from agilerl.runs._wandb import WandbReporter
@@ -40,6 +39,12 @@ class Result:
     winner: Winner | None = field(default=None, repr=False)
     """The architecture and the schedule of `best`, and the interval of its return."""
 
+    def plot(self, metric: str = "fitness", x: str = "steps") -> Any:
+        """This run's curve as a Matplotlib figure, which a notebook shows. See `agilerl.plot`."""
+        from agilerl.runs._plot import plot
+
+        return plot(self.run_dir, metric=metric, x=x)
+
 
 def run(
     manifest: Manifest,
@@ -51,36 +56,26 @@ def run(
     world: World,
 ) -> Result:
     """`folder` is None on every rank but the first."""
-    from agilerl.training import _build, _build_search
+    import torch
+
     from agilerl.training._loop import run_generations
+    from agilerl.training._video import Camera, filmable
 
     training = manifest.training
     seed = training.seed or 0
     path, resuming = world.from_main(lambda: (str(folder.path), folder.state_path.exists()))
     notes = [f"Run folder: {path} (seed {seed})"]
-    if training.pop_size == 1 and manifest.search.is_classic:
-        notes.append("A population of one is a plain run, without selection or mutation.")
-    elif training.independent:
-        notes.append("The members are independent runs, without selection or mutation.")
-
-    device = _build.choose_device(training.device, notes.append)
-    if training.torch_deterministic:
-        _build.make_cudnn_repeat()
-    _build.seed_everything(seed)
-    search = _build_search.make_search(manifest, given, device)
-    _build.seed_everything(seed)  # A mutation's own rand_seed reseeds the global generators.
-    population = _build.make_population(manifest, task, device, resuming)
-    trainer = _build.make_trainer(manifest, task, device)
-    _build_search.set_space(search, manifest, population)
-    if not resuming:
-        manifest = _build.set_ranges(manifest, population, notes.append)
-        _build_search.spread(search, population, notes.append)
+    films = manifest.tracking.capture_video and world.is_main
+    camera = Camera(filmable(manifest, task), Path(path), seed) if films else None
+    manifest, search, population, trainer, device = build(
+        manifest, task, given, notes.append, resuming
+    )
     reporters = []
     if world.is_main:
         if not resuming:
             folder.write_manifest(manifest.model_dump())
-        folder.write_info(device=device)
-        reporters = _reporters(manifest, folder, verbose)
+        folder.write_info(device=device, threads=torch.get_num_threads())
+        reporters = reporters_for(manifest, folder.path, verbose)
     for reporter in reporters:
         for note in notes:
             reporter.note(note)
@@ -95,6 +90,7 @@ def run(
         callback=callback,
         folder=folder,
         world=world,
+        after_saving=camera.generation if camera else None,
     )
     if training.save_model and world.is_main:
         for slot, agent in enumerate(outcome.population):
@@ -107,6 +103,8 @@ def run(
         winner = winner_of(manifest, history, best.agent, *where, best.fitness, best.confirmation)
     if winner is not None and world.is_main:
         winner.write(folder.path)
+    if winner is not None and camera is not None:
+        camera.take(best.agent, "winner")
     return Result(
         best=best.agent,
         best_fitness=best.fitness,
@@ -118,6 +116,32 @@ def run(
         seed=seed,
         winner=winner,
     )
+
+
+def build(
+    manifest: Manifest, task: Any, given: Given, note: Callable[[str], None], resuming: bool = False
+) -> tuple[Manifest, Any, list[Any], Any, str]:
+    """The manifest with its ranges set, the search, the founders, the trainer and the device."""
+    from agilerl.training import _build, _build_search
+
+    training = manifest.training
+    if training.pop_size == 1 and manifest.search.is_classic:
+        note("A population of one is a plain run, without selection or mutation.")
+    elif training.independent:
+        note("The members are independent runs, without selection or mutation.")
+    device = _build.choose_device(training.device, note)
+    if training.torch_deterministic:
+        _build.make_cudnn_repeat()
+    _build.seed_everything(seed := training.seed or 0)
+    search = _build_search.make_search(manifest, given, device)
+    _build.seed_everything(seed)  # A mutation's own rand_seed reseeds the global generators.
+    population = _build.make_population(manifest, task, device, resuming)
+    trainer = _build.make_trainer(manifest, task, device)
+    _build_search.set_space(search, manifest, population)
+    if not resuming:
+        manifest = _build.set_ranges(manifest, population, note)
+        _build_search.spread(search, population, note)
+    return manifest, search, population, trainer, device
 
 
 def winner_of(
@@ -145,11 +169,11 @@ def winner_of(
     )
 
 
-def _reporters(manifest: Manifest, folder: RunFolder, verbose: bool) -> list[Reporter]:
+def reporters_for(manifest: Manifest, run_dir: Path, verbose: bool) -> list[Reporter]:
     reporters: list[Reporter] = [ConsoleReporter()] if verbose else []
     if (tracking := manifest.tracking).wandb:
-        name, config = folder.path.name, manifest.model_dump()
+        name, config = run_dir.name, manifest.model_dump()
         reporters.append(WandbReporter(name, config, tracking.project, tracking.entity))
     if tracking.tensorboard:
-        reporters.append(TensorBoardReporter(folder.path / "tensorboard"))
+        reporters.append(TensorBoardReporter(run_dir / "tensorboard"))
     return reporters

@@ -36,9 +36,10 @@ class RunState:
     best: Callable[[], Any] = lambda: None  # gives a clone, taken when it earned `best_fitness`
     best_fitness: float = np.nan
     best_generation: int = 0
+    best_score: float | None = None  # in training
 
 
-_COUNTERS = ("generation", "total_steps", "best_fitness", "best_generation")
+_COUNTERS = ("generation", "total_steps", "best_fitness", "best_generation", "best_score")
 
 
 def save_state(
@@ -127,6 +128,7 @@ def save_best(agent: Any, folder: RunFolder) -> None:
 def _parcels(folder: RunFolder, population: Population) -> dict[int, dict[str, Any]]:
     """What each rank needs of the saved state."""
     state, size = read_archive(folder.state_path, _KIND), population.world.size
+    state.setdefault("best_score", None)
     ranks, members = [state, *state.get("other_ranks", ())], state["population"]
     same = len(ranks) == size and "owners" in state and not population.replicated
     owners = state["owners"] if same else population.first_owners(len(members))

@@ -142,6 +142,10 @@ class Trainer(ABC):
         """Further evaluation episodes, which start alike for the members that are `playing`."""
         raise NotImplementedError
 
+    def samples(self, agents: Sequence[Any], slot: int) -> list[dict[str, Any]]:
+        """A few of a language model's answers in its latest evaluation. For rank 0 alone."""
+        return []
+
     def state(self, replay_dir: Path | None) -> dict[str, Any]:
         """This rank's part of the run state. A collective, in which rank 0 has the folder."""
         return {"rng": self._rng.bit_generator.state, "members": self.members}

@@ -6,6 +6,7 @@ rank 0 has the folder.
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import secrets
@@ -20,6 +21,7 @@ from agilerl.data._names import is_function
 from agilerl.errors import CheckpointError, RewardError, SettingError
 from agilerl.ranks._world import join
 from agilerl.runs._folder import BEST, BEST_ADAPTERS, RunFolder
+from agilerl.storage._hub import download, is_on_hub
 from agilerl.training._cleanrl import flags_of
 from agilerl.training._environment import Factory, Given, _load, home_of
 from agilerl.training._families import family_of
@@ -67,6 +69,7 @@ def evolve(
     precision: str | None = None,
     checkpoint: _Path | None = None,
     track: bool | None = None,
+    capture_video: bool | None = None,
     run_dir: _Path | None = None,
     callback: Callable[[Any], object] | None = None,
     verbose: bool = True,
@@ -108,6 +111,7 @@ def evolve(
         precision: "float32", "tf32" or "bf16".
         checkpoint: A saved agent, or a run folder's best, from which every member starts.
         track: Whether to mirror the run to Weights & Biases.
+        capture_video: Film the best agent now and then, into the run folder's `videos`.
         run_dir: A new or empty folder for the run. By default, a new one under `runs/`.
         callback: Called with each generation. Its `stop()` ends the run.
         verbose: Whether to show progress.
@@ -135,26 +139,18 @@ def evolve(
         "environment.workers": env_workers,
         "network": net_config,
         "tracking.wandb": track,
+        "tracking.capture_video": capture_video,
     }
     overrides = {key: value for key, value in arguments.items() if value is not None}
     world = join()
     with world.together(), contextlib.ExitStack() as stack:
         overrides |= given.as_overrides() | {"algorithm": settings}
         asked = request(read_on_main(algorithm), overrides)
-        if isinstance(target, str):
-            asked = _with_named_target(asked, target, settings.get("label"))
-        for name in asked["algorithm"]:
-            if name not in ("name", *flags_of(preset_for(asked))):
-                check_names(preset_for(asked), [name], as_arguments=name in settings)
-        manifest = resolve(asked)
-        family = family_of(preset_for(asked), manifest.data, manifest.self_play)
-        given.require(manifest.unrecorded)
-        task = family.open_task(manifest, given)
-        with warnings.catch_warnings(action="ignore"):  # which have been given
-            manifest = resolve(asked, *family.spaces(task))
-        for name in filter(is_function, (manifest.search.scheduler, manifest.search.fitness)):
-            _load(str(name), manifest.environment.path)
-        manifest = _changed(manifest, "environment", path=_home_of(manifest))
+        for name in settings.keys() & asked["algorithm"].keys() - {"name"}:
+            if name not in flags_of(preset_for(asked)):
+                check_names(preset_for(asked), [name], as_arguments=True)
+        column = target if isinstance(target, str) else None
+        manifest, task = prepare(asked, given, column, settings.get("label"))
         manifest = Manifest.parse(world.from_main(manifest.model_dump))  # with its drawn seed
         _check_callback(callback)
 
@@ -163,7 +159,43 @@ def evolve(
             path = _new_run_dir(manifest) if run_dir is None else run_dir
             folder = stack.enter_context(RunFolder.create(path, manifest.model_dump()))
             stack.enter_context(_resumable(folder, manifest, world.size, new=True))
+            folder.write_info(request=_fingerprint(asked))
         return run(manifest, task, given, folder, callback, verbose, world)
+
+
+def prepare(
+    asked: dict[str, Any], given: Given, column: str | None, label: Any = None
+) -> tuple[Manifest, Any]:
+    """The complete manifest, and its task. `column` is a `target` that is text."""
+    if column is not None:
+        asked = _with_named_target(asked, column, label)
+    preset = preset_for(asked)
+    check_names(preset, [n for n in asked["algorithm"] if n not in ("name", *flags_of(preset))])
+    manifest = resolve(asked)
+    family = family_of(preset, manifest.data, manifest.self_play)
+    given.require(manifest.unrecorded)
+    task = family.open_task(manifest, given)
+    with warnings.catch_warnings(action="ignore"):  # which have been given
+        manifest = resolve(asked, *family.spaces(task))
+    for name in filter(is_function, (manifest.search.scheduler, manifest.search.fitness)):
+        _load(str(name), manifest.environment.path)
+    return _changed(manifest, "environment", path=_home_of(manifest)), task
+
+
+def refuse_other_request(run_dir: _Path, asked: dict[str, Any], advice: str) -> None:
+    """Unless the run began with what is `asked`, whatever its device and its workers."""
+    if RunFolder.info(run_dir).get("request", own := _fingerprint(asked)) != own:
+        raise SettingError(f"The run in {run_dir} began with other settings. {advice}")
+
+
+def _fingerprint(asked: dict[str, Any]) -> str:
+    keys = {
+        f"{name}.{key}": own for name, part in asked.items() for key, own in (part or {}).items()
+    }
+    kept = {
+        k: own for k, own in keys.items() if k not in ("training.device", "environment.workers")
+    }
+    return hashlib.sha256(repr(sorted(kept.items())).encode(errors="replace")).hexdigest()[:16]
 
 
 def resume(
@@ -223,19 +255,21 @@ def resume(
 
 
 def load(path: _Path, device: str = "cpu", **arguments: Any) -> Any:
-    """The agent in a checkpoint of any algorithm, or the best agent of a run folder.
+    """The agent in a checkpoint of any algorithm, the best of a run folder, or hf://owner/name.
 
     `arguments` gives its constructor what a file cannot hold, such as a language model's `dataset`.
     """
     from agilerl.algorithms.core import EvolvableAlgorithm, LLMAlgorithm
 
-    path = Path(path).expanduser()
+    path = download(str(path)) if is_on_hub(path) else Path(path).expanduser()
     if RunFolder.is_run(path):
         saved = [path / name for name in (BEST, BEST_ADAPTERS) if (path / name).exists()]
         if not saved:
             raise CheckpointError(f"{path} has no agent yet: no generation has finished.")
         path = saved[0]
     holds_adapters = any((path / name).exists() for name in ("actor", "adapter_config.json"))
+    if path.is_dir() and not holds_adapters:
+        raise CheckpointError(f"{path} is neither a run folder nor a checkpoint.")
     return (LLMAlgorithm if holds_adapters else EvolvableAlgorithm).load(path, device, **arguments)
 
 

@@ -56,6 +56,7 @@ def test_every_flag_reaches_the_run(run, tmp_path):
         "stopped_by": "max_steps",
         "seed": 0,
         "run_dir": str(tmp_path / "first"),
+        "confirmation": {"episodes": 16, "mean_return": 6, "low": 6, "high": 6},
     }
     manifest = yaml.safe_load((tmp_path / "first/manifest.yaml").read_text())
     assert (manifest["algorithm"]["lr"], manifest["algorithm"]["batch_size"]) == (0.002, 16)
@@ -127,7 +128,7 @@ def test_track_logs_to_the_real_client_offline(tmp_path):
         (f"train ppo {SMALL} --env-kwargs size=5", "--env-kwargs '{size: 5"),
         (f"train ppo {SMALL} --env-kwargs {{size:5}}", "--env-kwargs '{size: 5"),
         (f"train rainbow {SMALL} --start-e 1", "RainbowDQN has no epsilon"),
-        (f"train ppo {SMALL} --no-capture-video", "not in this version"),
+        (f"train ppo {SMALL} --hf-entity me", "where --upload-model goes"),
         (f"train ppo {SMALL} --track=maybe", "true or false"),
         (f"train qdagger {SMALL} --teacher nope.pt", "nope.pt does not exist"),
         (f"train dqn {SMALL} --replay-buffer.per-buffer", "Only LocalTrainer"),

@@ -30,7 +30,7 @@ class Stalling(gym.Wrapper):
 """
 TRAIN = {
     "ppo": "train ppo --learn-step 64 --update-epochs 1",
-    "dqn": "train dqn --learn-step 8",
+    "dqn": "train dqn --learn-step 8 --scheduler tournament",
 }
 SMALL = (
     "--env-id CartPole-v1 --wrapper stalling:Stalling --population 3 --num-envs 2 --batch-size 32 "

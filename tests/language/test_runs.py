@@ -38,7 +38,7 @@ def test_four_generations_equal_two_and_then_two(algorithm, data, tmp_path):
     evolve(tmp_path / "cut", algorithm, steps=4, **options)
     resumed = agilerl.resume(tmp_path / "cut", 8, verbose=False)
     assert [r.members for r in resumed.history] == [r.members for r in whole.history]
-    assert {"add_node", "lr"} & {birth.mutation for r in whole.history for birth in r.births}
+    assert {"settings+add_node"} & {birth.mutation for r in whole.history for birth in r.births}
     for first, second in zip(whole.population, resumed.population, strict=True):
         assert_same(first, second)
 

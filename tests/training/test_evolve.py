@@ -158,7 +158,9 @@ def test_one_member_is_never_mutated():
 
 
 def test_a_value_outside_a_preset_range_widens_it():
-    result = agilerl.evolve("ppo", "CartPole-v1", **SMALL, lr=0.5, ent_coef=0)
+    result = agilerl.evolve(
+        "ppo", "CartPole-v1", **SMALL, scheduler="tournament", lr=0.5, ent_coef=0
+    )
     assert recorded(result)["mutation"]["rl_hp_selection"]["lr"]["max"] == 0.5
     assert result.best.hp_config.config["lr"].max == 0.5
     assert type(result.best.ent_coef) is float

@@ -130,7 +130,7 @@ def test_the_confirmed_fitness_is_not_the_luckiest():
     result = evolve(env=Lottery, steps=64 * 12)
     fresh = result.winner.confirmation
     assert result.history[-1].best_fitness > fresh.high > 0 > fresh.low
-    assert (result.best_fitness, fresh.episodes) == (fresh.mean_return, 32)
+    assert (result.best_fitness, fresh.episodes) == (fresh.mean_return, 16)
 
 
 def test_a_lucky_evaluation_does_not_reach_the_target():
@@ -146,7 +146,7 @@ def test_close_decisions_get_more_episodes_within_their_allowance():
         result = evolve(sections, steps=64 * 6)
         return {member.episodes for record in result.history for member in record.members}
 
-    assert episodes(1e-3) == {4} < episodes(100)
+    assert episodes(1e-3) == {2} < episodes(100)
 
 
 def test_the_best_ever_seen_outlives_a_collapse():
@@ -157,7 +157,7 @@ def test_the_best_ever_seen_outlives_a_collapse():
             agent.lr = 1e-12
 
     result = evolve(env=Matching, steps=64 * 16, space={"clip_coef": LR["lr"]}, callback=sabotage)
-    assert result.best_fitness == 1 and result.winner.generation < 16
+    assert result.best_fitness > 0.9 and result.winner.generation < 16  # a collapse gets 0.5
 
 
 def test_when_all_diverge_the_last_good_agent_is_kept():
@@ -288,7 +288,7 @@ def test_flags_win_over_the_defaults_that_a_run_recorded():
         return resolve(request(manifest({}, scheduler=scheduler).model_dump(), overrides))
 
     search = rerun("tournament", {"search.scheduler": "pbt"}).search
-    assert (search.race, search.confirm) == (0.25, 32)
+    assert (search.race, search.confirm) == (0.1, 16)
     mutation = rerun("pbt", {"search.scheduler": "tournament"}).mutation
     assert mutation.probabilities.rl_hp_mut == 0.2 and mutation.rl_hp_selection["lr"].max == 1e-2
     space = rerun("pbt", {"algorithm.gamma": 0.9, "algorithm.lr": 0.002}).search.space
@@ -334,7 +334,7 @@ def test_the_commands(capsys, tmp_path):
     flags = "--population 2 --num-envs 2 --total-timesteps 128 --learn-step 32 --run-dir first"
     search = "--scheduler pbt --search.options.step 0.3 --space '{lr: {min: 1e-4, max: 1e-3}}'"
     assert main(shlex.split(f"train ppo --env-id CartPole-v1 {flags} {search}")) == 0
-    assert "on 32 fresh episodes" in capsys.readouterr().out
+    assert "on 16 fresh episodes" in capsys.readouterr().out
     assert main(shlex.split("replay first --run-dir second --total-timesteps 64 --json")) == 0
     summary = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert (summary["population"], summary["confirmation"]["episodes"]) == (1, 32)

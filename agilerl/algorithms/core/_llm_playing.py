@@ -95,17 +95,17 @@ def reward(agents: Sequence[Any], env: Any, answers: Sequence[Groups]) -> Any:
     return prompts
 
 
-def examine(agents: Sequence[Any], env: Any, batches: int) -> list[list[float]]:
-    """Each member's rewards for greedy answers to a gym's first held-out batches."""
-    rewards: list[list[float]] = [[] for _ in agents]
+def examine(agents: Sequence[Any], env: Any, batches: int) -> list[list[Turn]]:
+    """Each member's greedy answers to a gym's first held-out batches, with their rewards."""
+    turns: list[list[Turn]] = [[] for _ in agents]
     with env.eval_mode():
         prompts = env.reset()
         for _ in range(batches):
             answers = answer(agents, [prompts] * len(agents), training=False)
             prompts = reward(agents, env, answers)
-            for own, groups in zip(rewards, answers, strict=True):
-                own += [turn.reward for group in groups for turn in group]
-    return rewards
+            for own, groups in zip(turns, answers, strict=True):
+                own += [turn for group in groups for turn in group]
+    return turns
 
 
 def play(

@@ -181,7 +181,7 @@ class LLMPolicy(LLMAlgorithm):
         """The mean reward of greedy answers to `loop` held-out batches, or in `loop` episodes."""
         loop = COUNT.check("loop", loop)
         if hasattr(env, "eval_mode"):
-            (rewards,) = playing.examine([self], env, loop)
+            rewards = [turn.reward for turn in playing.examine([self], env, loop)[0]]
         else:
             seeds = playing.held_out_seeds(loop)
             games = [playing.play([self], [[env]], [[seed]], False)[0][0] for seed in seeds]

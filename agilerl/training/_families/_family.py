@@ -46,6 +46,10 @@ class Family(ABC):
         """The first arguments of the algorithm's constructor."""
         return task.spaces()
 
+    def recipe(self, task: Any) -> Any:
+        """For the environment in which its agents play. With None, its trainer has `returns`."""
+        return task if self.has_episodes else None
+
     def fit_network(self, network: Sections, asked: Sections, preset: Preset, *spaces: Any) -> Any:
         """The preset's `network`, made to suit the spaces. Until the task opens, there are none."""
         return fit_network(network, asked, preset, *spaces)

@@ -77,6 +77,9 @@ class Offline(Family):
     def spaces(self, task: _Task) -> tuple[Any, ...]:
         return task.recipe.spaces()
 
+    def recipe(self, task: _Task) -> Recipe:
+        return task.recipe
+
     def trainer(self, manifest: Manifest, task: _Task, device: str) -> Any:
         from agilerl.training._offline import OfflineTrainer
 

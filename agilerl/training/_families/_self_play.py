@@ -44,6 +44,9 @@ class _SelfPlay(Family):
         recipe = GameRecipe(*parts, workers=spec.workers, backend=spec.backend)
         return SelfPlayEnv(recipe, spec.num_envs, **settings)
 
+    def recipe(self, task: Any) -> Any:
+        return task._league.game.recipe
+
     def spaces(self, task: Any) -> tuple[Any, ...]:
         return task.single_observation_space, task.single_action_space
 

@@ -1,0 +1,165 @@
+"""How a run is doing, from its folder alone."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from agilerl.errors import CheckpointError
+from agilerl.runs import _history
+from agilerl.runs._folder import STATUS, RunFolder, absolute
+from agilerl.runs._view import RunView
+from agilerl.runs.records import GenerationRecord
+from agilerl.runs.winner import WINNER
+
+__all__ = ["Status", "status_of"]
+
+#: The generations over which a run's health is judged.
+_RECENT = 20
+#: A population has collapsed once it has looked so for this many generations.
+_COLLAPSE = 3
+#: A run is silent for too long after this many seconds, or three of its generations if longer.
+_SILENCE = 300
+
+
+@dataclass(frozen=True)
+class Status:
+    path: Path
+    state: str
+    """"running", "finished", "failed", "dead" (stopped from outside), or "damaged"."""
+    reason: str | None = None
+    algorithm: str = ""
+    task: str = ""
+    created: str = ""
+    generations: int = 0
+    steps: int = 0
+    """Per member, as is `max_steps`."""
+    max_steps: int | None = None
+    seconds_left: float | None = None
+    best_fitness: float | None = None
+    """The winner's once the run has ended, which may have been confirmed."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def status_of(path: str | os.PathLike[str]) -> Status:
+    """A folder that cannot be read as a run is "damaged", and `reason` says why."""
+    try:
+        return _status(RunView(path))
+    except (CheckpointError, OSError) as error:
+        return Status(absolute(path), "damaged", str(error))
+    except _history.DAMAGE as error:
+        return Status(absolute(path), "damaged", f"{path} holds a wrong kind of value: {error}.")
+
+
+def _status(run: RunView) -> Status:
+    is_live = RunFolder.is_in_use(run.path)  # first, or a run that ends just now would seem dead
+    pulse, recent, winner = run.json(STATUS), run.last(_RECENT), run.json(WINNER)
+    max_steps = run.setting("training.max_steps") or pulse.get("max_steps")
+    max_steps = None if max_steps is None else int(max_steps)
+    steps = int(recent[-1].steps) if recent else 0
+    state, reason = ("running", None) if is_live else _ending(pulse, winner, steps, max_steps)
+    best = float(recent[-1].best_fitness) if recent else math.nan
+    if state == "finished" and winner.get("fitness") is not None:
+        best = float(winner["fitness"])
+    warnings, left = list(_troubles(recent)), None
+    if is_live and pulse and not pulse.keys() & {"stopped_by", "interrupted", "error"}:
+        steps = max(steps, int(pulse["steps"]))
+        left = _seconds_left(pulse, recent, steps, int(pulse["max_steps"]))
+        silence, usual = time.time() - pulse["updated"], recent[-1].seconds if recent else 0
+        if silence > max(_SILENCE, 3 * usual):
+            warnings.append(f"Stalled: it has not taken a step for {duration(silence)}.")
+    return Status(
+        path=run.path,
+        state=state,
+        reason=reason,
+        algorithm=run.algorithm,
+        task=run.task,
+        created=str(run.header.get("created", "")),
+        generations=recent[-1].generation if recent else 0,
+        steps=steps,
+        max_steps=max_steps,
+        seconds_left=left,
+        best_fitness=best if math.isfinite(best) else None,
+        warnings=warnings,
+    )
+
+
+def _ending(
+    pulse: dict[str, Any], winner: dict[str, Any], steps: int, max_steps: int | None
+) -> tuple[str, str | None]:
+    if "error" in pulse:
+        return "failed", str(pulse["error"])
+    if "interrupted" in pulse:
+        return "dead", f"It was stopped by {pulse['interrupted']}."
+    match pulse.get("stopped_by", "max_steps" if winner and not pulse else None):
+        case "divergence":
+            return "failed", "Every member diverged to NaN."
+        case "target":
+            return "finished", "It reached its target."
+        case "callback":
+            return "finished", "A callback stopped it."
+        case "max_steps" if steps >= (max_steps or 0):
+            return "finished", None
+    if not pulse and steps and steps >= (max_steps or 0):
+        return "finished", None
+    return "dead", "Its process has gone without a word, as when it is killed."
+
+
+def _seconds_left(
+    pulse: dict[str, Any], recent: list[GenerationRecord], steps: int, max_steps: int
+) -> float | None:
+    if len(latest := recent[-4:]) > 1:
+        taken, seconds = latest[-1].steps - latest[0].steps, sum(r.seconds for r in latest[1:])
+    else:
+        taken, seconds = steps - pulse["first_steps"], pulse["updated"] - pulse["started"]
+    return round(max(max_steps - steps, 0) * seconds / taken, 1) if taken > 0 else None
+
+
+def _troubles(recent: list[GenerationRecord]) -> Iterator[str]:
+    if not recent:
+        return
+    if diverged := [str(m.index) for m in recent[-1].members if math.isnan(m.fitness)]:
+        who = f"member{'s' * (len(diverged) > 1)} {', '.join(diverged)}"
+        yield f"Diverged: {who} had a fitness of NaN in generation {recent[-1].generation}."
+    latest = recent[-_COLLAPSE:]
+    if len(latest) == _COLLAPSE and all(map(_are_copies, latest)):
+        yield "Collapsed: the members have the same settings, size and fitness."
+    elif len(latest) == _COLLAPSE and (peak := _fallen_from(recent)) is not None:
+        now = _top(recent[-1])
+        yield f"Collapsed: the best member has fallen from {peak:.4g} to {now:.4g}."
+    has_room = len({_top(record) for record in recent}) > 1  # unlike one that has solved its task
+    is_flat = all(a.best_fitness >= b.best_fitness for a, b in pairwise(recent))
+    if len(recent) == _RECENT and is_flat and (has_room or recent[0].generation == 1):
+        yield f"Stalled: the best fitness has not risen for {_RECENT - 1} generations."
+
+
+def _are_copies(record: GenerationRecord) -> bool:
+    kinds = {json.dumps([m.hyperparameters, m.parameters, m.fitness]) for m in record.members}
+    return len(record.members) > 1 and len(kinds) == 1
+
+
+def _fallen_from(recent: list[GenerationRecord]) -> float | None:
+    """The peak, if even the best members have since given back most of the way up to it."""
+    earlier = recent[:-_COLLAPSE]
+    known = [m.fitness for record in earlier for m in record.members if math.isfinite(m.fitness)]
+    if not known:
+        return None
+    floor, peak = min(known), max(known)
+    has_fallen = max(map(_top, recent[-_COLLAPSE:])) < floor + (peak - floor) / 4
+    return peak if has_fallen and peak > floor and math.isfinite(_top(recent[-1])) else None
+
+
+def _top(record: GenerationRecord) -> float:
+    return max((m.fitness for m in record.members if not math.isnan(m.fitness)), default=-math.inf)
+
+
+def duration(seconds: float) -> str:
+    for unit, size, most in ("s", 1, 120), ("min", 60, 120), ("h", 3600, 48):
+        if seconds < size * most:
+            return f"{seconds / size:.{int(unit == 'h')}f} {unit}"
+    return f"{seconds / 86400:,.1f} days"

@@ -1,0 +1,1 @@
+"""What is done before a run and with its results: check, evaluate, export, share, repeat, tune."""
