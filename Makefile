@@ -3,7 +3,7 @@ BIN := .venv/bin
 CUDA_BIN := .venv-cuda/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-full cuda gpu lint bench dropin learning returns families
+.PHONY: demo test test-full cuda gpu lint bench dropin learning returns families study docs
 
 demo: .venv/.base
 	$(BIN)/agilerl train configs/cartpole.yaml
@@ -42,6 +42,12 @@ returns: .venv/.all
 
 families: .venv/.all
 	$(BIN)/python -m benchmarking.families $(ARGS)
+
+study: .venv/.all
+	$(BIN)/python -m benchmarking.search $(ARGS)
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
