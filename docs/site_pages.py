@@ -37,7 +37,7 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    """A link out of `docs/` stays within the site. One to a test or a benchmark becomes its path."""
+    """A link out of `docs/` stays within the site. One to other code becomes its path."""
     markdown = re.sub(r"\[([^]]+)]\((?:\.\./)+((?:tests|benchmarking)/[^)]*)\)", _path, markdown)
     markdown = markdown.replace("](../README.md", "](index.md").replace("](../docs/", "](../")
     markdown = re.sub(r"]\(((?:\.\./)*)\.\./(tutorials/[\w.]+)\)", r"](\1\2.md)", markdown)

@@ -1,17 +1,20 @@
 """`agilerl tune`."""
 
+from typing import Any
+
 from agilerl.cli import _train
 from agilerl.cli._matrix import add_matrix_flags, holding, parse_matrix, whole
 from agilerl.cli._output import aside, print_json, print_table, say, shown
 from agilerl.cli._parser import Parser, number
 from agilerl.errors import SettingError, require
 from agilerl.runs._folder import absolute
-from agilerl.tools._tune import BEST_MANIFEST, Tuning
+from agilerl.tools._tune import BEST_MANIFEST, Tuning, value_at
+from agilerl.training._request import request
 from agilerl.training._sigterm import saving_first
 
 _DESCRIPTION = """\
 Find one set of fixed settings that suits several environments, with Optuna's TPE.
-Any flag of `agilerl train` goes to every run, which has one member unless you say otherwise.
+The flags of `agilerl train` go to every run, which has one member unless you say otherwise.
 A rerun goes on with the study. The exit status is 1 if no trial has a score."""
 _EXAMPLES = """\
 examples:
@@ -43,9 +46,14 @@ def main(argv: list[str]) -> int:
     )
     arguments, flags = parse_matrix(parser, argv)
     trials, folder = whole("--trials", arguments.trials), absolute(arguments.dir)
+    for flag in {"--dry-run", "--upload-model", "--workers"} & {f.partition("=")[0] for f in flags}:
+        raise SettingError(
+            f"tune takes no {flag}: it runs its trials one by one, and uploads none."
+        )
     own, asked = _train.parse([arguments.source, *flags])
-    if own.dry_run or own.upload_model or own.column:
-        raise SettingError("tune takes no --dry-run or --upload-model. For a column, use --label.")
+    if own.column is not None:
+        asked = request(asked, {"data.label": own.column})
+    _refuse_overlap(arguments.space or {}, asked, _train.parse([arguments.source])[1])
     tuning = Tuning(
         asked, arguments.env_ids, arguments.seeds, arguments.space, arguments.score_ranges, folder
     )
@@ -63,6 +71,15 @@ def main(argv: list[str]) -> int:
         print_table(("setting", "value"), facts["settings"].items())
         print(f"Its manifest: {folder / BEST_MANIFEST}")
     return 0
+
+
+def _refuse_overlap(space: dict[str, Any], asked: dict[str, Any], source: dict[str, Any]) -> None:
+    """A manifest's value gives way to a range. A flag's would be ignored."""
+    for name in space:
+        keys = (name if "." in name else f"algorithm.{name}").replace("learning_rate", "lr")
+        flagged, own = (value_at(sections, keys) for sections in (asked, source))
+        if flagged != own:
+            raise SettingError(f"{name} is both given by a flag and tuned. Remove one of the two.")
 
 
 def _mapping(text: str) -> dict[str, object]:

@@ -92,7 +92,10 @@ def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
             except ValueError:
                 row = None
             if not isinstance(row, dict) or not isinstance(row.get("generation"), int):
-                raise CheckpointError(f"{path} is damaged: line {number} is not a record.")
+                raise CheckpointError(
+                    f"{path} is damaged: line {number} is not a record. The run can go on once "
+                    "that line is deleted."
+                )
             end += len(line)
             yield row, end
 

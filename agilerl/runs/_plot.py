@@ -1,7 +1,6 @@
 """`agilerl.plot`: curves over runs and seeds."""
 
 import io
-import json
 import os
 import warnings
 from collections import defaultdict
@@ -27,7 +26,10 @@ X_AXES = {
 }
 _POINTS = 1000
 #: Runs that differ only in these are seeds of one experiment.
-_INCIDENTAL = {"training.seed", "mutation.rand_seed", "environment.path", "environment.workers"}
+_INCIDENTAL = (
+    *("training.seed", "mutation.rand_seed", "environment.path", "environment.workers"),
+    *("training.save_model", "tracking."),
+)
 
 
 @dataclass
@@ -69,6 +71,7 @@ def curves_of(places: Any, metric: str, x: str) -> tuple[list[Curve], list[tuple
     """With the fitness of every member as points, if that is the metric of a single run."""
     if x not in X_AXES:
         raise unknown_name("x axis", x, X_AXES)
+    metric = metric.replace("learning_rate", "lr")
     lines, names = _read(find_runs(*places), metric, x)
     if not names:
         raise CheckpointError(f"No run in {', '.join(map(str, places))} has a generation yet.")
@@ -99,19 +102,19 @@ def drawn(curves: list[Curve], points: list[tuple[float, float]], metric: str, x
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = Shown(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
         for number, task in enumerate(tasks, start=1):
-            panel, handles = figure.add_subplot(rows, columns, number), dict[str, Any]()
+            panel, handles = figure.add_subplot(rows, columns, number), dict[Any, str]()
             for curve in (own for own in curves if own.task == task):
                 colour, count = f"C{labels.index(curve.label)}", len(curve.runs)
                 mean, margin = np.array(curve.mean), np.array(curve.margin, float)
                 marker = "o" if len(mean) == 1 else None
                 (line,) = panel.plot(curve.x, mean, color=colour, marker=marker)
                 panel.fill_between(curve.x, mean - margin, mean + margin, color=colour, alpha=0.15)
-                handles[curve.label + f" ({count} seeds)" * (count > 1)] = line
+                handles[line] = curve.label + f" ({count} seeds)" * (count > 1)
             if points:
-                handles["members"] = panel.plot(*np.array(points).T, ".", color="0.6", zorder=1)[0]
+                handles[panel.plot(*np.array(points).T, ".", color="0.6", zorder=1)[0]] = "members"
             panel.set(title=task, xlabel=X_AXES[x], ylabel=metric)
             panel.grid(alpha=0.3)
-            panel.legend(handles.values(), handles, fontsize="small")
+            panel.legend(handles, handles.values(), fontsize="small")
     return figure
 
 
@@ -138,19 +141,24 @@ def _read(paths: dict[str, Any], metric: str, x: str) -> tuple[list[_Line], set[
 
 def _experiments(lines: list[_Line]) -> Iterator[Curve]:
     """A curve's label has the settings in which it differs from the algorithm's other curves."""
-    groups: dict[str, list[_Line]] = defaultdict(list)
-    for line in lines:
-        groups[json.dumps(_flat(line.run.manifest) or line.name)].append(line)
-    for seeds in groups.values():
+    groups: dict[str, dict[str, _Line]] = defaultdict(dict)
+    for line in sorted(lines, key=lambda line: line.records[-1].generation):
+        key = repr(_flat(line.run.manifest) or line.name)
+        groups[key][str(line.run.setting("training.seed"))] = line  # a seed counts once
+    for seeds in sorted((list(own.values()) for own in groups.values()), key=lambda s: s[0].name):
         run = seeds[0].run
         own = _flat(run.manifest)
         others = [_flat(line.run.manifest) for line in lines if line.run.algorithm == run.algorithm]
-        keys = [key for key in own if any(other.get(key) != own[key] for other in others)]
-        shown = ", ".join(f"{key.rpartition('.')[2]}={own[key]:.30}" for key in keys[:3])
-        label = f"{run.setting('training.exp_name') or run.algorithm} {shown}".strip()
-        if not own or len(keys) > 3:
-            label = f"{run.algorithm} {seeds[0].name}".strip()
+        keys = [key for key in own if any(other.get(key) != own[key] for other in others if other)]
+        shown = ", ".join(f"{key.rpartition('.')[2]}={_short(own[key])}" for key in keys[:3])
+        name = f" ({seeds[0].name.partition('/')[0]})" if len(keys) > 3 else ""
+        label = f"{run.setting('training.exp_name') or run.algorithm} {shown}{name}".strip()
+        label = label if own else f"{run.algorithm} {seeds[0].name}".strip()
         yield Curve(run.task, label, [line.name for line in seeds], *_mean(seeds))
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.30}"
 
 
 def _mean(seeds: list[_Line]) -> tuple[list[float], list[float], list[float | None]]:
@@ -163,6 +171,6 @@ def _mean(seeds: list[_Line]) -> tuple[list[float], list[float], list[float | No
     return grid, [mean for mean, _ in means], [margin for _, margin in means]
 
 
-def _flat(sections: dict[str, Any]) -> dict[str, str]:
+def _flat(sections: dict[str, Any]) -> dict[str, Any]:
     keys = ((f"{name}.{key}", own) for name, part in sections.items() for key, own in part.items())
-    return {key: str(own) for key, own in keys if key not in _INCIDENTAL}
+    return {key: own for key, own in keys if not key.startswith(_INCIDENTAL)}

@@ -1,5 +1,6 @@
 """How a run is doing, from its folder alone."""
 
+import functools
 import json
 import math
 import os
@@ -10,9 +11,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 from agilerl.errors import CheckpointError
 from agilerl.runs import _history
-from agilerl.runs._folder import STATUS, RunFolder, absolute
+from agilerl.runs._folder import BEST, BEST_ADAPTERS, STATE, STATUS, RunFolder, absolute
 from agilerl.runs._view import RunView
 from agilerl.runs.records import GenerationRecord
 from agilerl.runs.winner import WINNER
@@ -63,10 +66,12 @@ def _status(run: RunView) -> Status:
     max_steps = None if max_steps is None else int(max_steps)
     steps = int(recent[-1].steps) if recent else 0
     state, reason = ("running", None) if is_live else _ending(pulse, winner, steps, max_steps)
+    if not is_live:
+        _check_files(run, has_records=bool(recent))
     best = float(recent[-1].best_fitness) if recent else math.nan
     if state == "finished" and winner.get("fitness") is not None:
         best = float(winner["fitness"])
-    warnings, left = list(_troubles(recent)), None
+    warnings, left = list(_troubles(next(run.every()), recent, is_live)) if recent else [], None
     if is_live and pulse and not pulse.keys() & {"stopped_by", "interrupted", "error"}:
         steps = max(steps, int(pulse["steps"]))
         left = _seconds_left(pulse, recent, steps, int(pulse["max_steps"]))
@@ -87,6 +92,30 @@ def _status(run: RunView) -> Status:
         best_fitness=best if math.isfinite(best) else None,
         warnings=warnings,
     )
+
+
+def _check_files(run: RunView, has_records: bool) -> None:
+    """As far as is quick: that they are there, and are not cut short."""
+    if not run.file(STATE).exists():
+        return
+    if not has_records:
+        raise CheckpointError(f"{run.file(_history.METRICS)} has lost its records.")
+    newest = run.last(1)[0].generation
+    run.between(newest, newest)
+    for name in [STATE] if run.file(BEST_ADAPTERS).is_dir() else [STATE, BEST]:
+        path = run.file(name)
+        if not (path.exists() and _is_whole(path, path.stat().st_mtime_ns, path.stat().st_size)):
+            advice = " `agilerl resume` writes it again." * (name == BEST)
+            raise CheckpointError(f"{path} is missing, cut short or damaged.{advice}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_whole(path: Path, *version: int) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            return True
+    except safetensors.SafetensorError:
+        return False
 
 
 def _ending(
@@ -120,9 +149,9 @@ def _seconds_left(
     return round(max(max_steps - steps, 0) * seconds / taken, 1) if taken > 0 else None
 
 
-def _troubles(recent: list[GenerationRecord]) -> Iterator[str]:
-    if not recent:
-        return
+def _troubles(
+    first: GenerationRecord, recent: list[GenerationRecord], is_live: bool
+) -> Iterator[str]:
     if diverged := [str(m.index) for m in recent[-1].members if math.isnan(m.fitness)]:
         who = f"member{'s' * (len(diverged) > 1)} {', '.join(diverged)}"
         yield f"Diverged: {who} had a fitness of NaN in generation {recent[-1].generation}."
@@ -132,9 +161,11 @@ def _troubles(recent: list[GenerationRecord]) -> Iterator[str]:
     elif len(latest) == _COLLAPSE and (peak := _fallen_from(recent)) is not None:
         now = _top(recent[-1])
         yield f"Collapsed: the best member has fallen from {peak:.4g} to {now:.4g}."
-    has_room = len({_top(record) for record in recent}) > 1  # unlike one that has solved its task
+    # One that has solved its task scores the same each time, as does one that has never begun to.
+    is_steady = len({_top(record) for record in recent}) == 1
     is_flat = all(a.best_fitness >= b.best_fitness for a, b in pairwise(recent))
-    if len(recent) == _RECENT and is_flat and (has_room or recent[0].generation == 1):
+    has_never_risen = first.best_fitness >= recent[-1].best_fitness
+    if len(recent) == _RECENT and is_flat and (has_never_risen or (is_live and not is_steady)):
         yield f"Stalled: the best fitness has not risen for {_RECENT - 1} generations."
 
 
@@ -159,6 +190,8 @@ def _top(record: GenerationRecord) -> float:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 1:
+        return "under 1 s"
     for unit, size, most in ("s", 1, 120), ("min", 60, 120), ("h", 3600, 48):
         if seconds < size * most:
             return f"{seconds / size:.{int(unit == 'h')}f} {unit}"

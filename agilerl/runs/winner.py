@@ -59,17 +59,18 @@ class Winner:
 def schedule_of(history: Sequence[GenerationRecord], generation: int, index: int) -> list[Stage]:
     """The settings of a member and its ancestors. A stage begins wherever they or the size changed.
 
-    It starts later than step 0 if a callback put the member there.
+    It starts later than step 0 if a callback put the member there, or if a record is missing.
     """
     line: list[MemberRecord] = []
-    for record in reversed(history[:generation]):
+    records = {record.generation: record for record in history}
+    while record := records.get(generation - len(line)):
         if line:
             index = next((birth.parent for birth in record.births if birth.index == index), index)
         if not (members := [member for member in record.members if member.index == index]):
             break
         line.append(members[0])
     stages: list[Stage] = []
-    steps = 0 if len(line) == generation else history[generation - len(line) - 1].steps
+    steps = max((r.steps for r in history if r.generation <= generation - len(line)), default=0)
     for member in reversed(line):
         own = member.hyperparameters, member.parameters
         if not stages or (stages[-1].settings, stages[-1].parameters) != own:

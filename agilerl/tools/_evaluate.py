@@ -71,6 +71,8 @@ def evaluate(
         )
     if not (type(seed) is int and 0 <= seed < 2**32):
         raise SettingError(f"seed is a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    if video is not None and Path(video).suffix.lower() != ".mp4":
+        raise SettingError(f"A video is an MP4 file, so {os.fspath(video)} must end in .mp4.")
     given, found = Given(env, env_kwargs, wrappers, data, reward), find_source(source)
 
     from agilerl.training import _build, _episodes, _video
@@ -118,8 +120,8 @@ def _task_of(found: Source, agent: Any, named: Any, given: Given, rows: int | No
 
     if named is not None:
         sections = resolve(request(named, {})).model_dump()
-    elif found.manifest is not None:
-        sections = found.manifest.model_dump()
+    elif (own := found.manifest(is_needed=given.env is None)) is not None:
+        sections = own.model_dump()
     elif given.env is None and given.data is None:
         raise SettingError("Name the task, with --env-id, or with --manifest if it takes more.")
     else:
@@ -141,7 +143,7 @@ def _task_of(found: Source, agent: Any, named: Any, given: Given, rows: int | No
     kept = {key: training.get(key) for key in ("seed", "eval_steps", "sum_scores")}
     if sections.get("llm") or preset.family == "bandit":
         kept["eval_steps"] = rows if sections.get("llm") else None
-    asked = {name: own for name in _OF_THE_TASK if (own := sections.get(name)) is not None}
+    asked = {name: sections[name] for name in _OF_THE_TASK if sections.get(name) is not None}
     asked |= {"algorithm": {"name": preset.name}, "training": kept | {"pop_size": 1}}
     return resolve(request(_without_nulls(asked), given.as_overrides()))
 

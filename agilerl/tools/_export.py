@@ -5,6 +5,7 @@ import copy
 import json
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,12 @@ from typing import Any
 from agilerl.errors import SettingError, require
 from agilerl.runs._folder import absolute
 from agilerl.storage._atomic import write_atomically
-from agilerl.tools._source import find_source
+from agilerl.tools._source import Source, find_source
 
 _SUFFIXES = (".onnx", ".pt2")
+_LEAVE_POLICIES_ALONE = {
+    *("TimeLimit", "RecordEpisodeStatistics", "ClipReward", "NormalizeReward", "TransformReward")
+}
 
 
 def export(
@@ -37,6 +41,7 @@ def export(
         require("onnxscript", "onnx")
 
     from agilerl.algorithms.core._wrapping import unwrapped
+    from agilerl.tools._policy import policy_of
 
     agent = found.load()
     if agent._SAVES_FOLDER:
@@ -50,24 +55,36 @@ def export(
         raise SettingError(f"{path.name} must end in .onnx, or in .pt2 for torch.export.")
     if agent.torch_device.type != "cpu":
         raise SettingError("Export takes an agent on the CPU. Save this one, and give its path.")
-    wrappers = [own.name for own in found.manifest.environment.wrappers] if found.manifest else []
-    if wrappers:
-        warnings.warn(
-            f"The file takes observations as the run's wrappers gave them: {', '.join(wrappers)}.",
-            stacklevel=2,
-        )
-    own = agent.clone()
-    return _write(unwrapped(own), path, masks, sample)
+    own, scale = agent.clone(), _wrappers_scale(found)
+    return _write(
+        policy_of(unwrapped(own), masks, sample, scale), getattr(own, "encoding", None), path
+    )
 
 
-def _write(agent: Any, path: Path, masks: bool, sample: bool) -> dict[str, Any]:
+def _wrappers_scale(found: Source) -> Any:
+    """The mean and deviation of a run's NormalizeObservation, if the agent saw what that gave."""
+    from agilerl.storage._archive import read_archive, reading
+
+    manifest, scale = found.manifest(is_needed=False), None
+    wrappers = manifest.environment.wrappers if manifest else []
+    left = {re.split("[:.]", own.name)[-1]: own for own in wrappers}
+    names = [name for name in left if name not in _LEAVE_POLICIES_ALONE]
+    if names[-1:] == ["NormalizeObservation"] and found.state and found.state.exists():
+        with reading(found.state):
+            lane = read_archive(found.state, "run state")["trainer"]["pool"]["episodes"][0][0]
+            *_, moments = (own["obs_rms"] for own in lane["normalisers"] if "obs_rms" in own)
+        epsilon = left[names.pop()].config.get("epsilon", 1e-8)
+        scale = moments["mean"], (moments["var"] + epsilon) ** 0.5
+    if names:
+        message = f"These wrappers are not in the file, so use them with it: {', '.join(names)}."
+        warnings.warn(message, stacklevel=3)
+    return scale
+
+
+def _write(policy: Any, encoding: Any, path: Path) -> dict[str, Any]:
     import torch
     from torch.utils import _pytree as pytree
 
-    from agilerl.tools._policy import policy_of
-
-    agent.set_training_mode(False)
-    policy = policy_of(agent, masks, sample).eval().requires_grad_(False)
     example = tuple(policy.example.values())
     with torch.no_grad(), torch.random.fork_rng(devices=[]), _quietly():
         results = pytree.tree_leaves(policy(*example))  # which also fills caches with real tensors
@@ -83,7 +100,7 @@ def _write(agent: Any, path: Path, masks: bool, sample: bool) -> dict[str, Any]:
             "inputs": _described(inputs),
             "outputs": _described(dict(zip(policy.results, results, strict=True))),
         }
-        if encoding := getattr(agent, "encoding", None):
+        if encoding:
             facts["table"] = _table(encoding)
         for node in program.graph.nodes:  # which would hold this machine's paths
             node.meta.pop("stack_trace", None)

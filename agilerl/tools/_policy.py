@@ -33,7 +33,9 @@ class Policy(nn.Module):
     results: tuple[str, ...] = ("action",)
 
 
-def policy_of(agent: Any, masks: bool, sample: bool) -> Policy:
+def policy_of(agent: Any, masks: bool, sample: bool, scale: Any = None) -> Policy:
+    """It changes `agent`. `scale` is a mean and a deviation for a single agent's observations."""
+    agent.set_training_mode(False)
     methods = (name for name in ("get_action", "preprocess_observation") if hasattr(agent, name))
     if agent._FAMILY is None or any(map(agent._overrides, methods)):
         raise SettingError(
@@ -46,14 +48,19 @@ def policy_of(agent: Any, masks: bool, sample: bool) -> Policy:
     if agent._FAMILY in ("bandit", "language"):
         if masks:
             raise SettingError(f"{agent.algo} takes no action masks.")
-        return _Bandit(agent) if agent._FAMILY == "bandit" else _Speaker(agent)
-    return (_Team if agent._IS_TEAM else _Single)(agent, masks, sample)
+        policy: Policy = _Bandit(agent) if agent._FAMILY == "bandit" else _Speaker(agent)
+    else:
+        policy = (
+            _Team(agent, masks, sample) if agent._IS_TEAM else _Single(agent, masks, sample, scale)
+        )
+    return policy.eval().requires_grad_(False)
 
 
 class _Single(Policy):
-    def __init__(self, agent: Any, masks: bool, sample: bool) -> None:
+    def __init__(self, agent: Any, masks: bool, sample: bool, scale: Any) -> None:
         super().__init__()
         self.actor, self._sample = agent.actor, sample
+        self._scale = scale and [torch.tensor(part, dtype=torch.float32) for part in scale]
         self._cohort: Any = Cohort([agent], "modules")
         self.example = {"obs": _some(agent.observation_space)}
         if remembers(agent):
@@ -64,6 +71,7 @@ class _Single(Policy):
 
     def forward(self, obs: Any, *others: Tensor) -> Any:
         given, cohort = dict(zip(list(self.example)[1:], others, strict=True)), self._cohort
+        obs = (obs - self._scale[0]) / self._scale[1] if self._scale else obs
         with _batch(cohort, obs) as obs:
             obs = standardised(cohort, obs)
             if (state := given.get("state")) is None:

@@ -1,6 +1,7 @@
 """A saved agent, with the task that it was trained on if that is known."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,24 @@ from agilerl.training._manifest_file import read_manifest
 class Source:
     agent: Any  # or its path
     run_dir: Path | None = None
-    manifest: Manifest | None = None
+    manifest_path: Path | None = None
     is_foreign: bool = False  # whether it came from the Hub
 
     @property
     def state(self) -> Path | None:
         return self.run_dir and self.run_dir / STATE
+
+    def manifest(self, is_needed: bool) -> Manifest | None:
+        """One that is damaged is an error only if it is needed."""
+        if self.manifest_path is None or not self.manifest_path.exists():
+            return None
+        try:
+            return Manifest.parse(read_manifest(self.manifest_path))
+        except SettingError as error:
+            if is_needed:
+                raise
+            warnings.warn(f"The run's manifest is not used. {error}", stacklevel=2)
+            return None
 
     def load(self, device: str = "cpu") -> Any:
         from agilerl.training.evolve import load
@@ -37,21 +50,22 @@ def find_source(source: Any) -> Source:
         return Source(source)
     if _hub.is_on_hub(source):
         path = _hub.download(str(source))
-        return Source(path, None, _manifest_in(path.parent), is_foreign=True)
+        return Source(path, None, path.parent / MANIFEST, is_foreign=True)
     if not (path := absolute(source)).exists():
         raise CheckpointError(f"{path} does not exist, so there is no agent to read.")
     homes = path, path.parent, *[path.parent.parent] * (path.parent.name == "population")
     if (run_dir := next(filter(RunFolder.is_run, homes), None)) is None:
         return Source(path)
-    RunFolder.info(run_dir)
-    return Source(path, run_dir, _manifest_in(run_dir))
+    if path == run_dir:
+        RunFolder.info(run_dir)
+    return Source(path, run_dir, run_dir / MANIFEST)
 
 
 def refuse_foreign_code(manifest: Manifest) -> None:
     """A manifest imports what it names. One from the Hub may name only Gymnasium's own things."""
     spec = manifest.environment
     names = [spec.entrypoint, spec.name if ":" in (spec.name or "") else None]
-    names += [wrapper.name for wrapper in spec.wrappers if not wrapper.name.isidentifier()]
+    names += [w.name for w in spec.wrappers if not w.name.isidentifier() or "Video" in w.name]
     names += [spec.name] * ("." in (spec.name or ""))
     names += [manifest.data.source] if manifest.data else []
     names += [manifest.llm.model] if manifest.llm else []
@@ -60,9 +74,3 @@ def refuse_foreign_code(manifest: Manifest) -> None:
             f"Its manifest on the Hub names {name!r}, which is not opened on a stranger's word. "
             "Name the task yourself, with --env-id or --manifest."
         )
-
-
-def _manifest_in(folder: Path) -> Manifest | None:
-    return (
-        Manifest.parse(read_manifest(folder / MANIFEST)) if (folder / MANIFEST).exists() else None
-    )

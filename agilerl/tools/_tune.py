@@ -12,12 +12,13 @@ from pydantic import ValidationError
 from agilerl.errors import SettingError, require
 from agilerl.runs._folder import RunFolder, _write_manifest
 from agilerl.tools._sweep import file_name
+from agilerl.training._environment import Given
 from agilerl.training._manifest import Dimension, explain
 from agilerl.training._request import Sections, preset_for, request
 from agilerl.training._resolve import resolve
 from agilerl.training._settings import check_names
 from agilerl.training._sigterm import stop_if_asked
-from agilerl.training.evolve import evolve, resume
+from agilerl.training.evolve import evolve, prepare, resume
 
 BEST_MANIFEST = "best.yaml"
 
@@ -42,6 +43,8 @@ class Tuning:
             raise SettingError("There is nothing to tune. Give --space.")
         self._dimensions = {name: self._dimension(name, own) for name, own in self.space.items()}
         self._check_ranges()
+        for env in self.envs:
+            prepare(self._sections({}, env), Given(), None)
 
     def run(self, trials: int, say: Callable[[str], None]) -> Any:
         """The best trial, once there are so many. One that was cut short goes on where it was."""
@@ -136,9 +139,8 @@ class Tuning:
             raise explain(error, "space", name) from None
         if "." not in name:
             check_names(preset_for(self.asked), ["lr" if name == "learning_rate" else name])
-        value: Any = resolve(self._sections({}, self.envs[0])).model_dump()
-        for key in (name if "." in name else f"algorithm.{name}").split("."):
-            value = value.get(key) if isinstance(value, dict) else None
+        sections = resolve(self._sections({}, self.envs[0])).model_dump()
+        value = value_at(sections, name if "." in name else f"algorithm.{name}")
         if spec.choices is None and type(value) is int:
             spec = spec.model_copy(update={"integer": True})
         for end in 0, 1:
@@ -159,6 +161,12 @@ class Tuning:
                 "Returns of several environments need one scale. Give each a low and a high one, "
                 f"as in --score-ranges '{{{lacking[0]}: [0, 500]}}'."
             )
+
+
+def value_at(sections: Any, dotted: str) -> Any:
+    for key in dotted.split("."):
+        sections = sections.get(key) if isinstance(sections, dict) else None
+    return sections
 
 
 def _suggest(trial: Any, name: str, own: Any) -> Any:

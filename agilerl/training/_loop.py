@@ -197,6 +197,9 @@ class _Loop:
             run = RunState(population)
         if folder is not None:
             folder.rewind(run.generation)
+            if (lost := run.generation - len(folder.records())) > 0:
+                message = f"The records of {lost:,} generations are missing from metrics.jsonl."
+                warnings.warn(f"{message} The winner's schedule may lack them.", stacklevel=3)
             folder.write_info(ranks=self.world.size)
         return run
 

@@ -40,7 +40,9 @@ def read_manifest(path: str | os.PathLike[str]) -> dict[str, Any]:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise SettingError(f"Cannot read the manifest {path}: {error.strerror}.") from error
+        inside = os.path.join(path, "manifest.yaml")
+        advice = f" Did you mean {inside}?" * os.path.isfile(inside)
+        raise SettingError(f"Cannot read the manifest {path}: {error.strerror}.{advice}") from error
     if len(data) > MAX_BYTES:
         raise SettingError(f"{path} is over {MAX_BYTES // 1024} KiB, the limit for a manifest.")
     sections = parse_yaml(_decode(data, path), source=str(path))

@@ -26,11 +26,14 @@ def replay(source: str | os.PathLike[str], *, seed: int | None = None, **argumen
     Args:
         source: The run's folder, which is only read.
         seed: By default, a new one is drawn.
-        **arguments: As for `evolve`, such as `run_dir`, `device`, or `env` for another task.
+        **arguments: As for `evolve`, such as `run_dir`, `device`, or `env` for another task,
+            which does not get the run's keyword arguments and wrappers.
             A setting that is given holds throughout, in place of the winner's.
     """
     with (world := join()).together():
         sections = world.from_main(lambda: _manifest_for(Path(source).expanduser(), arguments))
+    if isinstance(env := arguments.get("env"), str) and env != sections["environment"]["name"]:
+        sections["environment"] |= {"config": {}, "wrappers": [], "unrecorded": []}
     return evolve(sections, seed=seed, **arguments)
 
 

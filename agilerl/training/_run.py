@@ -153,16 +153,19 @@ def winner_of(
     fitness: float | None = None,
     confirmation: Confirmation | None = None,
 ) -> Winner | None:
-    """None if that generation's record has no such member."""
-    members = [m for record in history[generation - 1 : generation] for m in record.members]
-    if (member := next((m for m in members if m.index == index), None)) is None:
+    """None if that generation's record has no such member, unless its `fitness` is given."""
+    members = [m for r in history if r.generation == generation for m in r.members]
+    member = next((m for m in members if m.index == index), None)
+    if fitness is None and member is not None:
+        fitness = member.fitness
+    if fitness is None:
         return None
     family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
     return Winner(
         index=index,
         generation=generation,
-        steps=member.steps,
-        fitness=member.fitness if fitness is None else fitness,
+        steps=int(agent.steps[-1]) if member is None else member.steps,
+        fitness=fitness,
         confirmation=confirmation,
         network=family.network_of(agent, manifest.network),
         schedule=schedule_of(history, generation, index),

@@ -184,18 +184,22 @@ def prepare(
 
 def refuse_other_request(run_dir: _Path, asked: dict[str, Any], advice: str) -> None:
     """Unless the run began with what is `asked`, whatever its device and its workers."""
-    if RunFolder.info(run_dir).get("request", own := _fingerprint(asked)) != own:
-        raise SettingError(f"The run in {run_dir} began with other settings. {advice}")
+    now = _fingerprint(asked)
+    then = RunFolder.info(run_dir).get("request", now)
+    if keys := sorted(key for key in now.keys() | then.keys() if now.get(key) != then.get(key)):
+        raise SettingError(
+            f"The run in {run_dir} began with other settings, for {', '.join(keys)}. {advice}"
+        )
 
 
-def _fingerprint(asked: dict[str, Any]) -> str:
-    keys = {
-        f"{name}.{key}": own for name, part in asked.items() for key, own in (part or {}).items()
+def _fingerprint(asked: dict[str, Any]) -> dict[str, str]:
+    """A hash of each key's value."""
+    return {
+        key: hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:8]
+        for name, section in asked.items()
+        for leaf, value in (section or {}).items()
+        if (key := f"{name}.{leaf}") not in ("training.device", "environment.workers")
     }
-    kept = {
-        k: own for k, own in keys.items() if k not in ("training.device", "environment.workers")
-    }
-    return hashlib.sha256(repr(sorted(kept.items())).encode(errors="replace")).hexdigest()[:16]
 
 
 def resume(

@@ -122,7 +122,9 @@ def _make_registered(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
             f"that, and name it too: 'package:{name}'."
         ) from error
     except gym.error.UnregisteredEnv as error:
-        raise unknown_name("environment", name, gym.registry) from error
+        unknown = unknown_name("environment", name, gym.registry)
+        advice = f" If a module of yours registers it, write module:{name}."
+        raise SettingError(f"{unknown}{advice * ('Did you' not in str(unknown))}") from error
     except (gym.error.Error, ImportError) as error:
         raise SettingError(f"The environment {name!r} cannot be made. {error}") from error
     except TypeError as error:

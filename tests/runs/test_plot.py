@@ -11,6 +11,7 @@ from tests.run_folders import finished
 def runs(tmp_path):
     for seed, last in enumerate([1, 2, 3]):
         finished(tmp_path / f"runs/slow{seed}", [[0, 0], [last, -9]], seed=seed, lr=0.1)
+    finished(tmp_path / "runs/slow2-again", [[0, 0], [3, -9]], seed=2, lr=0.1)
     finished(tmp_path / "runs/fast", [[0, 5], [0, 7]], lr=0.5)
     finished(tmp_path / "runs/other", env="=$\\bad{$")
     return tmp_path / "runs"

@@ -40,6 +40,8 @@ def test_a_failure_is_told_without_secrets(tmp_path, monkeypatch):
         ([[1, 1], [2, 2], [3, 3]], {"alike": True}, "Collapsed: the members have the same"),
         ([[0, 1], [90, 100], [5, 9], [3, 8], [2, 7]], {}, "fallen from 100 to 7"),
         ([[0, 0]] * 20, {}, "Stalled: the best fitness has not risen"),
+        ([[0, 0]] * 40, {}, "Stalled: the best fitness has not risen"),
+        ([[0, 1], [0, 99]] + [[80, 90], [85, 95]] * 15, {}, None),
         ([[0, 1]] + [[500, 500]] * 30, {}, None),
         ([[0, 1], [90, 100], [50, 70], [30, 80], [20, 75]], {}, None),
     ],

@@ -43,6 +43,7 @@ def test_the_mean_and_its_interval(command):
     assert found["high"] - mean == pytest.approx(1.966 * (mean * (1 - mean) / 399) ** 0.5, 1e-3)
     assert command(f"{line} --json")[1] == out != command(f"{line} --json --seed 1")[1]
     assert command(line)[1].startswith(f"Mean score over 400 episodes: {mean:.5g} (95% interval")
+    assert "must end in .mp4" in command(f"{line} --video agent.pt")[2]
     assert "Name the task" in command("eval agent.pt")[2]
     assert "observation_space is Discrete" in command("eval agent.pt --env-id CartPole-v1")[2]
     assert "does not exist" in command("eval nothing")[2]
@@ -94,6 +95,13 @@ def test_an_llm_is_scored_and_sampled(algorithm, tmp_path):
     assert all("+" in sample["prompt"] for sample in said["samples"])
     if algorithm == "grpo":
         assert [sample["reward"] for sample in said["samples"]] == found.returns[:4]
+
+
+def test_a_damaged_manifest_does_not_block_its_checkpoint(tmp_path):
+    run = shutil.copytree(FAMILIES / "offline", tmp_path / "run")
+    (run / "manifest.yaml").write_text("a: [")
+    with pytest.warns(UserWarning, match="manifest is not used"):
+        assert agilerl.evaluate(run / "best.pt", Counting).mean == 2
 
 
 class Shown(gym.Wrapper):

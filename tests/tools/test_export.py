@@ -91,6 +91,25 @@ def test_the_same_actions(name, exported, monkeypatch):
 
 
 @full
+def test_a_runs_observation_statistics_go_into_the_file(exported, tmp_path):
+    from tests.envs import Anything
+
+    def make():
+        return Anything(spaces.Box(10, 30, (3,)), BOX)
+
+    options = {"population": 1, "steps": 2000, "num_envs": 4, "run_dir": tmp_path / "run"}
+    run = agilerl.evolve(
+        "sac", make, wrappers=["NormalizeObservation"], learn_step=500, verbose=False, **options
+    )
+    shaken(run.best.actor, 0.05).eval()
+    run.best.save_checkpoint(run.run_dir / "best.pt")
+    obs = 10 + 20 * torch.rand(20, 3)
+    # A uniform draw from 10 to 30 has a mean of 20 and a deviation of 5.77.
+    expected = run.best.get_action((obs - 20) / 5.77, training=False)
+    np.testing.assert_allclose(exported(run.run_dir)(obs)[0], expected, atol=0.2)
+
+
+@full
 def test_masks_and_sampling(exported):
     act = exported(algos.PPO(VECTOR, CHOICE, net_config=net()), masks=True, sample=True)
     (actions,) = act(torch.zeros(200, 5), torch.tensor([[True, False, True]]).repeat(200, 1))

@@ -41,7 +41,7 @@ def test_sigterm_saves_the_generation_and_the_same_command_goes_on(command, monk
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
     assert command("reproduce run")[0] == 0
-    assert "began with other settings" in command(f"{line} run --gamma 0.5")[2]
+    assert "other settings, for algorithm.gamma." in command(f"{line} run --gamma 0.5")[2]
     assert command(f"{line} run")[0] == command(f"{line} unbroken")[0] == 0
     assert status_of("run").state == "finished"
     assert RunView("run").last(1)[0].members == RunView("unbroken").last(1)[0].members
@@ -95,6 +95,35 @@ def test_tune_finds_the_setting_that_works_and_resumes(command, monkeypatch):
 def test_tune_refuses_a_bad_space_at_once(command, space, message):
     status, _, errors = command("tune ppo --env-ids CartPole-v1 --space", space)
     assert status == 2 and message in errors and not os.listdir()
+
+
+def test_tune_refuses_a_bad_task_and_a_flag_that_it_would_ignore(command):
+    assert "Did you mean 'CartPole-v1'" in command("tune ppo --env-ids CartPol-v1")[2]
+    line = "tune ppo --env-ids CartPole-v1 --learning-rate 0.1 --space"
+    assert "both given by a flag and tuned" in command(line, "{lr: {min: 0.1, max: 1}}")[2]
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("name", ["best.pt", "state.safetensors", "metrics.jsonl"])
+def test_a_file_that_is_cut_short_is_named_and_costs_no_other(command, name):
+    command(f"{TRAIN} --env-workers 0 --run-dir run")
+    before, path = json.loads(Path("run/winner.json").read_text()), Path("run", name)
+    path.write_bytes(path.read_bytes()[:-9] if name != "metrics.jsonl" else b"")
+    assert status_of("run").state == "damaged" and name in status_of("run").reason
+
+    status, _, errors = command("resume run")
+
+    assert (status == 0) == (name != "state.safetensors")
+    assert ("records of 3 generations are missing" in errors) == (name == "metrics.jsonl")
+    after = json.loads(Path("run/winner.json").read_text())
+    assert after | {"schedule": None} == before | {"schedule": None}
+
+
+def test_a_replay_elsewhere_leaves_the_old_tasks_arguments(command):
+    command(
+        f"train ppo --env-id tests.envs:Counting {SMALL} --run-dir run --env-kwargs", "{length: 3}"
+    )
+    assert command("replay run --env-id tests.envs:Matching")[0] == 0
 
 
 def test_tune_has_a_default_space(command):

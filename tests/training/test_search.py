@@ -337,7 +337,7 @@ def test_the_commands(capsys, tmp_path):
     assert "on 16 fresh episodes" in capsys.readouterr().out
     assert main(shlex.split("replay first --run-dir second --total-timesteps 64 --json")) == 0
     summary = json.loads(capsys.readouterr().out.splitlines()[-1])
-    assert (summary["population"], summary["confirmation"]["episodes"]) == (1, 32)
+    assert (summary["population"], summary["confirmation"]["episodes"]) == (1, 16)
     (tmp_path / "first" / "winner.json").write_text("{}")
     with pytest.raises(CheckpointError, match=r"winner\.json is damaged"):
         agilerl.replay("first")

@@ -29,7 +29,7 @@ async function ask(path, run, query = {}) {
 }
 
 async function sections(runs, open, compared) {
-  const named = (name) => runs.find((run) => run.name === name) ?? { name, state: "damaged", warnings: [] };
+  const named = (name) => runs.find((run) => run.name === name) ?? { name, state: "missing", warnings: [] };
   if (compared.length) {
     return comparison(compared, await Promise.all(compared.map((name) => ask("curves", named(name)))));
   }
@@ -39,14 +39,16 @@ async function sections(runs, open, compared) {
   if (data.error) return summary(run, data.error);
   const choose = (member) => { chosen = member; refresh(); };
   const turn = (last) => { until = last; refresh(); };
-  const drawTree = () => !tree.error && familyTree(tree, chosen, choose, turn);
-  return { ...summary(run, tree.error), ...oneRun(open, data, [[tree, chosen], drawTree]) };
+  const drawTree = () => !tree.error && familyTree(tree, chosen ?? (data.winner && [data.winner.generation, data.winner.index]), choose, turn);
+  return { ...summary(run, tree.error), ...oneRun(open, data, [[tree, chosen, data.winner], drawTree]) };
 }
 
 function entry(run, open, compared) {
   const ticked = compared.includes(run.name);
-  const others = compared.filter((name) => name !== run.name);
-  const onchange = () => { location.hash = link("compare", ticked ? others : [...others, run.name]); };
+  const onchange = ({ target }) => {
+    const others = new URLSearchParams(location.hash.slice(1)).getAll("compare").filter((name) => name !== run.name);
+    location.hash = link("compare", target.checked ? [...others, run.name] : others);
+  };
   return html("li", { class: run.name === open && "open" },
     html("input", { type: "checkbox", checked: ticked, onchange, "aria-label": `Compare ${run.name}` }),
     html("a", { href: link("run", [run.name]) },

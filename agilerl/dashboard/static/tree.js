@@ -36,7 +36,7 @@ export function familyTree({ generations, newest, span }, chosen, choose, turn) 
     const { parent, x, y, mutation } = node;
     const middle = (parent.x + x) / 2;
     const kind = line.includes(node) ? "line" : mutation ? "mutated" : "";
-    const short = mutation && String(mutation).split(".").at(-1).slice(0, column / 5);
+    const short = mutation && String(mutation).split(/[.+]/).at(-1).slice(0, column / 5);
     return [
       svg("path", { class: `edge ${kind}`, d: `M${parent.x},${parent.y}C${middle},${parent.y} ${middle},${y} ${x},${y}` }),
       mutation && svg("text", { class: "mutation", x: x + 6, y: y - 10, "text-anchor": "end" }, short),
@@ -70,7 +70,7 @@ export function familyTree({ generations, newest, span }, chosen, choose, turn) 
   return [
     html("div", { class: "card scrolls" }, picture),
     pager,
-    html("p", { class: "hint" }, `Darker is fitter. Click a member for its schedule. This is that of member ${picked.member.index}:`),
+    html("p", { class: "hint" }, `Darker is fitter. Click a member for its line. This is that of member ${picked.member.index}, from generation ${first} on:`),
     table(["generation", "member", "mutation", ...names, "architecture"], stages),
   ];
 }

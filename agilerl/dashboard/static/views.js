@@ -30,7 +30,7 @@ export function overview(runs) {
 }
 
 export function summary(run, problem) {
-  const facts = run.state === "damaged" ? [] : [
+  const facts = ["damaged", "missing"].includes(run.state) ? [] : [
     `${run.algorithm} on ${run.task}`,
     `generation ${show(run.generations)}`,
     `${show(run.steps)} of ${show(run.max_steps)} steps`,
@@ -70,6 +70,11 @@ export function oneRun(name, data, tree) {
       `The winner is member ${winner.index} of generation ${winner.generation}. `,
       fresh && `On ${fresh.episodes} fresh episodes it scored ${show(fresh.mean_return)} (95% interval ${show(fresh.low)} to ${show(fresh.high)}).`)],
     tree: [tree[0], () => heading("Family tree", tree[1]())],
+    schedule: [winner, () => {
+      const names = Object.keys(winner?.schedule[0]?.settings ?? {});
+      const stage = (own) => [own.steps, own.index, ...names.map((key) => own.settings[key]), own.parameters];
+      return heading("The winner's schedule", names.length > 0 && table(["from step", "member", ...names, "weights"], winner.schedule.map(stage)));
+    }],
     samples: [samples, () => heading("Sample completions",
       answers.length > 0 && table(["generation", "member", "prompt", "completion", "reward"], answers))],
     settings: [steps, () => heading("Hyperparameters", grid([...each("settings/", true), chart("weights", lines("parameters"))]))],
@@ -93,10 +98,11 @@ export function comparison(names, results) {
   const runs = names.map((name, n) => ({ name, ...results[n] })).filter((run) => !run.error);
   const lines = (key) => runs.map((run, n) => ({ label: run.name, x: run.steps, y: run.population[key], colour: colour(n) }));
   const all = Object.assign({}, ...runs.map((run) => run.population));
-  const settings = runs.map((run) => new Map(flattened(run.manifest)));
+  const described = runs.filter((run) => Object.keys(run.manifest).length);
+  const settings = described.map((run) => new Map(flattened(run.manifest)));
   const differing = [...new Set(settings.flatMap((own) => [...own.keys()]))]
-    .map((key) => [key, ...settings.map((own) => own.get(key))])
-    .filter(([, ...values]) => new Set(values.map((value) => JSON.stringify(value ?? null))).size > 1);
+    .map((key) => [key, ...settings.map((own) => own.has(key) ? JSON.stringify(own.get(key)) : null)])
+    .filter(([, ...values]) => new Set(values.map((value) => value ?? "null")).size > 1);
   const titles = { fitness: "Best member's fitness", mean_fitness: "Mean fitness", score: "Training score", steps_per_second: "Steps a second" };
   const draw = () => [
     html("h2", {}, `${names.length} run${names.length > 1 ? "s" : ""}`),
@@ -104,7 +110,7 @@ export function comparison(names, results) {
     legend(runs.map((run) => run.name)),
     grid(Object.entries(titles).map(([key, title]) => chart(title, lines(key), { wide: true })), true),
     heading("Mean losses", grid(under("losses/", all).map((key) => chart(key.slice("losses/".length), lines(key))))),
-    heading("Settings that differ", differing.length > 0 && table(["", ...runs.map((run) => run.name)], differing)),
+    heading("Settings that differ", differing.length > 0 && table(["", ...described.map((run) => run.name)], differing)),
   ];
   return { comparison: [[names, results], draw] };
 }
