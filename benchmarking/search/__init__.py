@@ -1,0 +1,1 @@
+"""Does evolution pay? Schedulers beside random search and Optuna, for the same steps."""
