@@ -11,7 +11,9 @@ __all__ = [
     "MissingExtraError",
     "RankError",
     "RewardError",
+    "SandboxError",
     "SettingError",
+    "TaskError",
 ]
 
 
@@ -29,6 +31,14 @@ class CheckpointError(AgileRLError, ValueError):
 
 class MissingExtraError(AgileRLError, ImportError):
     """An optional dependency is not installed."""
+
+
+class TaskError(AgileRLError, ValueError):
+    """A coding task's folder cannot be used, and the message names the file."""
+
+
+class SandboxError(AgileRLError, RuntimeError):
+    """A sandbox, or the harness in it, does not start."""
 
 
 class RewardError(AgileRLError, RuntimeError):

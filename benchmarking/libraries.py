@@ -110,7 +110,9 @@ AGILERL = Library(
     ("agilerl==2.7.1", "box2d==2.3.10", "mpe2==1.2.0", "scikit-learn==1.9.1", *shared_pins()),
 )
 SB3 = Library("sb3", "Stable-Baselines3 2.9.2", ("stable-baselines3==2.9.2", *shared_pins()))
-SB3_WITH_OPTUNA = replace(SB3, requirements=(*SB3.requirements, "optuna==5.1.0", "box2d==2.3.10"))
+SB3_WITH_OPTUNA = replace(
+    SB3, requirements=(*SB3.requirements, "optuna==5.1.0", "box2d==2.3.10", "pygame-ce==2.5.9")
+)
 AGILERL_LATEST = Library(
     "agilerl-latest",
     "AgileRL 2.58.0",

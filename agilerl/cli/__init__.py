@@ -36,6 +36,7 @@ _COMMANDS = {
     "reproduce": "run a run again, and report what differs",
     "replay": "train a fresh agent on the schedule of a run's winner",
     "record": "write an agent's episodes to a data set, for offline training",
+    "tasks": "check a coding agent's tasks: their solutions must score 1, and nothing 0",
     "convert": "turn a checkpoint that AgileRL 2.7.1 saved into one that loads here",
 }
 _HELP = """\

@@ -98,3 +98,13 @@ def number(text: str) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError(text)
     return value
+
+
+def keywords(text: str) -> dict[str, Any]:
+    value = parse_yaml(text, source=repr(text))
+    if not isinstance(value, dict) or not all(str(key).isidentifier() for key in value):
+        raise argparse.ArgumentTypeError(
+            f"expected keys and values, as in --env-kwargs '{{size: 5, slippery: false}}', "
+            f"not {text!r}"
+        )
+    return value

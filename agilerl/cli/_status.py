@@ -7,6 +7,7 @@ from dataclasses import asdict
 from agilerl.cli._output import print_json, print_table, shown
 from agilerl.cli._parser import Parser
 from agilerl.errors import CheckpointError
+from agilerl.runs._attempts import listed
 from agilerl.runs._folder import MANIFEST
 from agilerl.runs._view import find_runs
 from agilerl.runs.status import Status, duration, status_of
@@ -40,7 +41,9 @@ def main(argv: list[str]) -> int:
         header = "run", "state", "algorithm", "task", "steps", "left", "best fitness"
         print_table(header, ([name, *_cells(status)] for name, status in statuses.items()))
         for name, status in statuses.items():
-            for remark in filter(None, [status.reason, *status.warnings, _advice(status)]):
+            for remark in filter(
+                None, [status.reason, _attempts(status), *status.warnings, _advice(status)]
+            ):
                 print(shown(f"{name}: {remark}"))
     return int(any(status.state not in ("running", "finished") for status in statuses.values()))
 
@@ -52,6 +55,15 @@ def _cells(status: Status) -> list[object]:
     left = None if status.seconds_left is None else duration(status.seconds_left)
     steps = "" if status.state == "damaged" else steps
     return [status.state, status.algorithm, status.task, steps, left, status.best_fitness]
+
+
+def _attempts(status: Status) -> str | None:
+    if not status.endings:
+        return None
+    ended = f"The latest attempts ended so: {listed(status.endings)}."
+    if status.sampler_gap is None:
+        return ended
+    return f"{ended} Sampler and trainer differ by {status.sampler_gap:.1g} in log-probability."
 
 
 def _advice(status: Status) -> str | None:

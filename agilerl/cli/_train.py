@@ -4,7 +4,7 @@ import argparse
 import textwrap
 from typing import Any
 
-from agilerl.cli._parser import Parser, as_flag, number
+from agilerl.cli._parser import Parser, as_flag, keywords, number
 from agilerl.cli._shared import add_shared_flags, add_upload_flags, check_upload, device, finish
 from agilerl.errors import SettingError
 from agilerl.ranks._world import join
@@ -14,7 +14,7 @@ from agilerl.training._families import family_of
 from agilerl.training._families._family import EPSILON_KEYS, REPLAY_KEYS
 from agilerl.training._manifest import meant_key
 from agilerl.training._manifest_file import parse_yaml
-from agilerl.training._manifest_names import LLM_OPTIONS
+from agilerl.training._manifest_names import LLM_OPTIONS, TASK_OPTIONS
 from agilerl.training._request import preset_for, request
 from agilerl.training._settings import is_setting, setting_names
 from agilerl.training._sigterm import saving_first
@@ -66,7 +66,7 @@ _OF_LLMS: dict[str, dict[str, Any]] = {
     "subset": {"metavar": "NAME", "help": "of a data set on the Hub"},
     "split": {"metavar": "NAME", "help": "the one to train on, if not train"},
     "prompts": {"metavar": "N", "type": number, "help": "in each step; by default one update's"},
-    "max_turns": {"metavar": "N", "type": number, "help": "of a text environment (--env-id)"},
+    "max_turns": {"metavar": "N", "type": number, "help": "of an episode, or of an attempt"},
     **{
         f"{role}_column": {"metavar": "COLUMN", "help": f"if the {role} has an unusual name"}
         for role in ("prompt", "answer", "chosen", "rejected")
@@ -74,6 +74,28 @@ _OF_LLMS: dict[str, dict[str, Any]] = {
     "chat_template": _ON_OFF | {"help": "by default, used if the tokenizer has one"},
     "skip_long": _ON_OFF | {"help": "leave out rows that do not fit in the context"},
     "trust_remote_code": _ON_OFF | {"help": "run the code that comes with the model"},
+}
+_OF_TASKS: dict[str, dict[str, Any]] = {
+    "tasks": {"metavar": "DIR", "help": "tasks in Harbor's format, whose tests give the reward"},
+    "eval_tasks": {"metavar": "DIR", "help": "held-out tasks; by default a fifth of --tasks"},
+    "harness": {"metavar": "NAME", "help": "shell (the default), mini-swe-agent, or a command"},
+    "mount": {"metavar": "DIR", "action": "append", "help": "a folder that the harness may read"},
+    "tool_parser": {"metavar": "NAME", "help": "by default, found from the chat template"},
+    "sandbox": {"metavar": "NAME", "help": "bubblewrap, or Harbor's: docker, gke, ..."},
+    "sandbox_options": {"metavar": "YAML", "type": keywords, "help": "for Harbor's"},
+    "rootfs": {"metavar": "DIR", "help": "for Bubblewrap, in place of the host's tools"},
+    "timeout": {"metavar": "X", "type": number, "help": "seconds, unless the task has its own"},
+    "concurrency": {"metavar": "N", "type": number, "help": "attempts at once"},
+    "staleness": {"metavar": "N", "type": number, "help": "batches that run ahead of learning"},
+    "screen": {
+        "metavar": "N",
+        "type": number,
+        "help": "tries that find the tasks worth training on",
+    },
+    "warm_start": {
+        "metavar": "SOURCE",
+        "help": "imitate successes first: solutions, own, or a run",
+    },
 }
 _SWITCHES = {
     "--self-play": ("self_play", "train on a turn-based game, against earlier selves"),
@@ -97,6 +119,7 @@ examples:
   agilerl train td3 --preset mujoco --env-id Hopper-v5 --learning-starts 10000
   agilerl train neural-ucb --data iris.csv --target species
   agilerl train grpo --model Qwen/Qwen3-0.6B --data sums.jsonl --reward rewards:correct
+  agilerl train grpo --model Qwen/Qwen3-0.6B --tasks configs/tasks --harness mini-swe-agent
   agilerl train configs/lunar_lander.yaml --run-dir runs/lander"""
 
 
@@ -170,7 +193,7 @@ def _parser() -> Parser:
     parser.add_argument(
         "--env-kwargs",
         dest="environment.config",
-        type=_keywords,
+        type=keywords,
         metavar="YAML",
         help="keyword arguments for the environment",
     )
@@ -204,6 +227,9 @@ def _parser() -> Parser:
     llms = parser.add_argument_group("fine-tuning a language model")
     for name, options in _OF_LLMS.items():
         llms.add_argument(as_flag(name), dest=LLM_OPTIONS.get(name, f"llm.{name}"), **options)
+    coding = parser.add_argument_group("training it as a coding agent")
+    for name, options in _OF_TASKS.items():
+        coding.add_argument(as_flag(name), dest=TASK_OPTIONS[name], **options)
     parser.add_argument("--run-dir", metavar="DIR", help="a new or empty folder for the run")
     for flag, (key, summary) in _SWITCHES.items():
         parser.add_argument(flag, dest=key, action=argparse.BooleanOptionalAction, help=summary)
@@ -216,16 +242,6 @@ def _parser() -> Parser:
 
 def _yaml(text: str) -> Any:
     return parse_yaml(text, source=repr(text))
-
-
-def _keywords(text: str) -> dict[str, Any]:
-    value = _yaml(text)
-    if not isinstance(value, dict) or not all(str(key).isidentifier() for key in value):
-        raise argparse.ArgumentTypeError(
-            f"expected keys and values, as in --env-kwargs '{{size: 5, slippery: false}}', "
-            f"not {text!r}"
-        )
-    return value
 
 
 def _usual_settings(preset: Preset) -> str:

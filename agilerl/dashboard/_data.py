@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from agilerl.runs import _attempts
 from agilerl.runs._curves import member_numbers, population_numbers
 from agilerl.runs._view import RunView
 from agilerl.runs.status import status_of
@@ -46,6 +47,10 @@ def detail(run: RunView) -> dict[str, Any]:
         "videos": run.videos(),
         "samples": run.samples(3),
     }
+
+
+def solves(run: RunView) -> dict[str, Any]:
+    return {"tasks": _attempts.grid(run.attempts(_attempts.DRAWN))}
 
 
 def tree(run: RunView, until: int | None) -> dict[str, Any]:

@@ -98,13 +98,18 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._json(_data.curves(run, by_member=False))
             case "/api/tree":
                 return self._json(_data.tree(run, int(until) if until.isdecimal() else None))
+            case "/api/solves":
+                return self._json(_data.solves(run))
+            case "/api/transcript" if re.fullmatch(r"[0-9]{1,18}", place := query.get("at", "")):
+                if transcript := run.transcript(int(place)):
+                    return self._json(transcript)
             case "/api/metrics.csv":
                 lines = csv_lines(member_table(name, run))
                 rows = (line.encode(errors="replace") for line in chain([next(lines)], lines))
                 return self._send("text/csv; charset=utf-8", rows)
             case "/api/video" if query.get("file") in run.videos():
                 return self._video(run.file(VIDEOS) / query["file"])
-        return self._fail(HTTPStatus.NOT_FOUND, "There is no such page or video.")
+        return self._fail(HTTPStatus.NOT_FOUND, "There is no such page, video or transcript.")
 
     def _video(self, path: Path) -> None:
         """A browser asks for parts of it, so as to seek."""

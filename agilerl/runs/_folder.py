@@ -17,7 +17,7 @@ import yaml
 
 from agilerl import __version__
 from agilerl.errors import AgileRLError, CheckpointError
-from agilerl.runs import _history
+from agilerl.runs import _attempts, _history
 from agilerl.runs._lock import is_locked, try_lock
 from agilerl.runs.records import GenerationRecord
 from agilerl.storage._atomic import PARTIAL_SUFFIX, write_atomically
@@ -33,6 +33,7 @@ STATUS = "status.json"
 SAMPLES = "samples.jsonl"
 VIDEOS = "videos"
 _LOCK = ".lock"
+_RECORDS = _history.METRICS, _history.LINEAGE, SAMPLES, _attempts.ATTEMPTS, _attempts.TRANSCRIPTS
 _RECORDED_PACKAGES = (
     *("torch", "numpy", "gymnasium", "llvmlite", "pettingzoo", "transformers", "peft"),
     *("ale-py", "box2d", "envpool", "mujoco"),
@@ -105,12 +106,15 @@ class RunFolder:
         row = {"generation": generation, "index": index, "samples": samples}
         _history.append_rows(self.path / SAMPLES, [row])
 
+    def add_attempts(self, generation: int, attempts: list[dict[str, Any]]) -> None:
+        _attempts.append(self.path, generation, attempts)
+
     def records(self) -> list[GenerationRecord]:
         return _history.read(self.path)
 
     def rewind(self, generation: int) -> None:
         """Drop what a killed run wrote after `generation`: records and unfinished files."""
-        for name in _history.METRICS, _history.LINEAGE, SAMPLES:
+        for name in _RECORDS:
             _history.rewind(self.path / name, generation)
         for folder in (self.path, self.replay_dir):
             for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
@@ -147,8 +151,7 @@ class RunFolder:
         """Undo `create`, for a run that was refused before it trained."""
         self.close()
         shutil.rmtree(self.replay_dir, ignore_errors=True)
-        records = _history.METRICS, _history.LINEAGE, SAMPLES
-        for name in _HEADER, MANIFEST, BEST, STATUS, *records, _LOCK:
+        for name in _HEADER, MANIFEST, BEST, STATUS, *_RECORDS, _LOCK:
             (self.path / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # A folder that holds anything else stays.
             for folder in self._made:

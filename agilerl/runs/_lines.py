@@ -56,6 +56,11 @@ class Lines:
                 high = middle
         return self._from(low)
 
+    def at(self, start: int) -> Row | None:
+        """The row that begins at this byte, if one does."""
+        is_start = start < self._end and self._line_start(start) == start
+        return next(self._from(start)) if is_start else None
+
     def _from(self, start: int) -> Iterator[Row]:
         while start < self._end:
             self._file.seek(start)

@@ -13,6 +13,7 @@ import yaml
 
 from agilerl.errors import CheckpointError
 from agilerl.runs import _history
+from agilerl.runs._attempts import ATTEMPTS, TRANSCRIPTS
 from agilerl.runs._folder import MANIFEST, SAMPLES, VIDEOS, RunFolder, absolute, read_header
 from agilerl.runs._lines import Lines, Row, opened
 from agilerl.runs.records import GenerationRecord
@@ -81,7 +82,9 @@ class RunView:
     @property
     def task(self) -> str:
         name = self.setting("environment.entrypoint") or self.setting("environment.name")
-        data = os.path.basename(str(self.setting("data.source") or ""))
+        data = os.path.basename(
+            str(self.setting("data.source") or self.setting("tasks.source") or "")
+        )
         return str(name or data or self.header["info"].get("task", ""))
 
     def json(self, name: str) -> dict[str, Any]:
@@ -114,6 +117,15 @@ class RunView:
         """A language model's answers, in the latest generations."""
         with self._lines(SAMPLES) as lines:
             return lines.last(count)
+
+    def attempts(self, count: int) -> list[Row]:
+        """A coding agent's latest."""
+        with self._lines(ATTEMPTS) as lines:
+            return lines.last(count)
+
+    def transcript(self, place: int) -> Row | None:
+        with self._lines(TRANSCRIPTS) as lines:
+            return lines.at(place)
 
     def videos(self) -> list[str]:
         """Their file names, the earliest first."""

@@ -14,7 +14,7 @@ from typing import Any
 import safetensors
 
 from agilerl.errors import CheckpointError
-from agilerl.runs import _history
+from agilerl.runs import _attempts, _history
 from agilerl.runs._folder import BEST, BEST_ADAPTERS, STATE, STATUS, RunFolder, absolute
 from agilerl.runs._view import RunView
 from agilerl.runs.records import GenerationRecord
@@ -28,6 +28,8 @@ _RECENT = 20
 _COLLAPSE = 3
 #: A run is silent for too long after this many seconds, or three of its generations if longer.
 _SILENCE = 300
+#: The share of attempts without a reward, and the sampler's gap, that are worth a warning.
+_LEFT_OUT, _WIDEST_GAP = 0.1, 0.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Status:
     best_fitness: float | None = None
     """The winner's once the run has ended, which may have been confirmed."""
     warnings: list[str] = field(default_factory=list)
+    endings: dict[str, int] = field(default_factory=dict)
+    """How a coding agent's latest 1,000 attempts ended."""
+    sampler_gap: float | None = None
+    """The mean gap between the sampler's and the trainer's log-probabilities, at its widest."""
 
 
 def status_of(path: str | os.PathLike[str]) -> Status:
@@ -78,6 +84,10 @@ def _status(run: RunView) -> Status:
         silence, usual = time.time() - pulse["updated"], recent[-1].seconds if recent else 0
         if silence > max(_SILENCE, 3 * usual):
             warnings.append(f"Stalled: it has not taken a step for {duration(silence)}.")
+    attempts = run.attempts(_attempts.COUNTED)
+    gaps = [m.losses.get("sampler_gap") for record in recent[-1:] for m in record.members]
+    gap = max((own for own in gaps if own is not None and math.isfinite(own)), default=None)
+    warnings += _troubles_of_attempts(attempts, gap)
     return Status(
         path=run.path,
         state=state,
@@ -91,6 +101,8 @@ def _status(run: RunView) -> Status:
         seconds_left=left,
         best_fitness=best if math.isfinite(best) else None,
         warnings=warnings,
+        endings=_attempts.endings(attempts),
+        sampler_gap=gap,
     )
 
 
@@ -167,6 +179,19 @@ def _troubles(
     has_never_risen = first.best_fitness >= recent[-1].best_fitness
     if len(recent) == _RECENT and is_flat and (has_never_risen or (is_live and not is_steady)):
         yield f"Stalled: the best fitness has not risen for {_RECENT - 1} generations."
+
+
+def _troubles_of_attempts(attempts: list[dict[str, Any]], gap: float | None) -> Iterator[str]:
+    rewards = [own["reward"] for own in attempts if own["reward"] is not None]
+    if (left_out := len(attempts) - len(rewards)) > _LEFT_OUT * len(attempts):
+        yield f"Left out: {left_out:,} of the latest {len(attempts):,} attempts had no reward."
+    if broken := sorted({own["task"] for own in attempts if own["ending"] == "no_reward"}):
+        names = ", ".join(broken[:5]) + " and others" * (len(broken) > 5)
+        yield f"Broken: the tests gave no reward in {names}."
+    if len(set(rewards)) == 1 and rewards[0] < _attempts.SOLVED:
+        yield f"Nothing to learn from: each of the latest rewards is {rewards[0]:g}."
+    if attempts and gap is not None and gap > _WIDEST_GAP:
+        yield "Apart: sampler and trainer disagree. Lower the staleness or the learning rate."
 
 
 def _are_copies(record: GenerationRecord) -> bool:

@@ -16,15 +16,15 @@ from agilerl import work
 from agilerl.components._room import free_bytes
 from agilerl.errors import SettingError
 from agilerl.ranks._world import ALONE
+from agilerl.runs import _attempts
 from agilerl.storage._codec import encode
 from agilerl.training._environment import Given
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._loop import _Loop
 from agilerl.training._manifest import Manifest
 from agilerl.training._run import build, reporters_for
 from agilerl.training._templates import pack
 from agilerl.training._video import filmable
-from agilerl.training.presets import find_preset
 
 #: Updates are timed for at least this many seconds, after the first.
 _SECONDS = 1.0
@@ -55,8 +55,8 @@ def estimate(manifest: Manifest, task: Any) -> Estimate:
     manifest, search, agents, trainer, device = build(manifest, task, Given(), notes.append)
     for agent in agents:
         vars(agent).update({k: own for k, own in _WITHOUT_PRELUDE.items() if k in vars(agent)})
-    trainer.max_steps, trainer.learning_delay = training.max_steps, 0
-    family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
+    trainer.max_steps, trainer.learning_delay, trainer.is_trial = training.max_steps, 0, True
+    family = family_for(manifest)
     with closing(trainer):
         run = _Loop(trainer, training.evo_steps, search, (), None, None, ALONE).begin(agents)
         groups = trainer.groups(run.population.for_training())
@@ -79,6 +79,8 @@ def estimate(manifest: Manifest, task: Any) -> Estimate:
         evaluation = time.perf_counter() - started
         if np.isnan(np.asarray(fitness, float)).all():
             notes.append("Every fitness was NaN: check the rewards and the observations.")
+        if endings := _attempts.endings(trainer.attempts()):
+            notes.append(f"The attempts ended so: {_attempts.listed(endings)}.")
         state = sum(_size(pack(agent)) for agent in agents)
         replay = _replay_bytes(trainer, training.max_steps * len(agents))
     generations = math.ceil(training.max_steps / training.evo_steps)

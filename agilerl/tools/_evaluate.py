@@ -13,7 +13,7 @@ from agilerl.errors import SettingError
 from agilerl.runs._tables import mean_and_margin
 from agilerl.tools._source import Source, find_source, refuse_foreign_code
 from agilerl.training._environment import Given
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._families._family import Family
 from agilerl.training._manifest import Manifest
 from agilerl.training._request import request
@@ -22,7 +22,7 @@ from agilerl.training.presets import find_preset
 
 MOST_EPISODES = 1_000_000
 _EPISODES = 20
-_OF_THE_TASK = ("environment", "data", "llm", "self_play")
+_OF_THE_TASK = ("environment", "data", "llm", "tasks", "self_play")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def evaluate(
 
     agent = found.load(device := _build.choose_device(device, warnings.warn))
     spec = _task_of(found, agent, manifest, given, episodes)
-    family = family_of(find_preset(spec.algorithm.name), spec.data, spec.self_play)
+    family = family_for(spec)
     task = _opened(family, spec, given)
     recipe = None if video is None else _video.filmable(spec, task)
     seed = int(np.random.default_rng([seed, 1]).integers(2**30))
@@ -138,7 +138,7 @@ def _task_of(found: Source, agent: Any, named: Any, given: Given, rows: int | No
         if given.env is None and "training" in sections:
             refuse_foreign_code(Manifest.parse(sections))
         else:
-            sections["data"] = sections["llm"] = None
+            sections["data"] = sections["llm"] = sections["tasks"] = None
     training = sections.get("training") or {}
     kept = {key: training.get(key) for key in ("seed", "eval_steps", "sum_scores")}
     if sections.get("llm") or preset.family == "bandit":

@@ -19,7 +19,7 @@ from agilerl.hpo.tournament import TournamentSelection
 from agilerl.modules.configs import CnnNetConfig, MlpNetConfig
 from agilerl.ranks._launch import local_rank
 from agilerl.ranks._world import join
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._families._family import Family
 from agilerl.training._manifest import Manifest, Range
 from agilerl.training._memory import FOR_MEMBERS
@@ -74,7 +74,7 @@ def make_population(
     """
     preset = find_preset(manifest.algorithm.name)
     cls, training = algorithm_class(preset), manifest.training
-    family = family_of(preset, manifest.data, manifest.self_play)
+    family = family_for(manifest)
     settings = typed(preset, manifest.algorithm.settings)
     settings |= {"backend": training.backend, "precision": training.precision} | objects
     sizes = arguments_of(cls).keys() & {"num_envs", "vect_noise_dim"}
@@ -111,7 +111,7 @@ def set_ranges(manifest: Manifest, population: list[Any], note: Note) -> Manifes
 
 
 def make_trainer(manifest: Manifest, task: Any, device: str) -> Any:
-    family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
+    family = family_for(manifest)
     return family.trainer(manifest, task, device)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agilerl.errors import SettingError
-from agilerl.training._manifest_names import LLM_OPTIONS, TABLE_OPTIONS
+from agilerl.training._manifest_names import LLM_OPTIONS, TABLE_OPTIONS, TASK_OPTIONS
 from agilerl.training.presets import Preset
 
 Sections = dict[str, Any]
@@ -22,7 +22,10 @@ _LLM = {name: [key] for name, key in LLM_OPTIONS.items()} | {
     **{name: [f"network.{name}"] for name in ("lora_alpha", "lora_dropout", "target_modules")},
 }
 _OF_FAMILY = {
-    **dict.fromkeys(("LLM reward", "LLM preference", "LLM supervised"), _LLM),
+    **dict.fromkeys(("LLM preference", "LLM supervised"), _LLM),
+    "LLM reward": _LLM
+    | {name: [key] for name, key in TASK_OPTIONS.items()}
+    | {"importance_cap": ["algorithm.vllm_importance_sampling_cap"]},
     "bandit": _TABLE | {name: _OFF_POLICY[name] for name in ("buffer_size", "learning_starts")},
     "on-policy": _ON_POLICY,
     "off-policy": _OFF_POLICY,

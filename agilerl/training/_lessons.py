@@ -55,6 +55,15 @@ class Lessons(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
+    def prepare(self, agents: Sequence[Any], rng: np.random.Generator) -> None:  # noqa: B027
+        """A collective, before a new run's first batch."""
+
+    def expect(self, steps: int) -> None:  # noqa: B027
+        """This many batches will be taught before the members are next examined."""
+
+    def attempts(self) -> list[dict[str, Any]]:
+        return []
+
     @abstractmethod
     def teach(self, agents: Sequence[Any], rng: np.random.Generator) -> list[Taught]:
         """One batch."""

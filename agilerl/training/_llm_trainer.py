@@ -20,6 +20,7 @@ from agilerl.ranks._world import ALONE, World
 from agilerl.runs.records import GenerationRecord
 from agilerl.training._lessons import Lessons, Taught
 from agilerl.training._memory import FOR_LLMS
+from agilerl.training._population import Population
 from agilerl.training._trainer import Progress, Trained, Trainer
 
 _OWN_METHODS = ("get_action", "learn", "test")
@@ -93,6 +94,14 @@ class LLMTrainer(Trainer):
     def describe(self) -> str:
         return self.lessons[0].describe()
 
+    @FOR_LLMS
+    def begin_run(self, population: Population) -> None:
+        if not self.is_trial:
+            self.lessons[0].prepare(population.for_training(), self._rng)
+
+    def attempts(self) -> list[dict[str, Any]]:
+        return self.lessons[0].attempts()
+
     def groups(self, population: Sequence[Any]) -> list[Group]:
         members: Any = list(population)
         own = [name for name in _OWN_METHODS if any(agent._overrides(name) for agent in members)]
@@ -121,6 +130,8 @@ class LLMTrainer(Trainer):
         history: list[list[Taught]] = [[] for _ in agents]
         before = [agent.steps[-1] for agent in agents]
         now, is_over = list(before), False
+        for lessons in () if pace else self.lessons:
+            lessons.expect(min(steps, self.max_steps - max(before)))
         while not is_over:
             own = self._each(agents, lambda lessons, some: lessons.teach(some, self._rng))
             ranks = self.world.all_gather([vars(taught) for taught in own])
@@ -197,7 +208,8 @@ class LLMTrainer(Trainer):
                     named["accuracy"] = fmean(reward >= self._max_reward for reward in rewards)
             elif "chosen_reward" in named:
                 named["reward_margin"] = named["chosen_reward"] - named["rejected_reward"]
-            scores.append(fmean(rewards or [named.get("reward_margin", -named.get("loss", 0))]))
+            if rewards or self.family != "LLM reward":
+                scores.append(fmean(rewards or [named.get("reward_margin", -named.get("loss", 0))]))
             for name, value in named.items():
                 if not (name == "kl" and math.isnan(value)):  # which is not measured without beta
                     values[name].append(float(value))

@@ -266,6 +266,8 @@ class _Loop:
         slot = accounts.fittest(members)
         if self.folder is not None and (samples := self.trainer.samples(agents, slot)):
             self.folder.add_samples(run.generation, members[slot].index, samples)
+        if (attempts := self.trainer.attempts()) and self.folder is not None:
+            self.folder.add_attempts(run.generation, attempts)
         if self._is_new_best(run, members[slot]):
             run.best, run.best_fitness = population.snapshot(slot), members[slot].fitness
             run.best_generation, run.best_score = run.generation, members[slot].score

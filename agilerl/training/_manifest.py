@@ -41,6 +41,7 @@ _Count = Annotated[Integer, Field(gt=0)]
 _Whole = Annotated[Integer, Field(ge=0)]
 _Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
 _Weight = Annotated[Number, Field(ge=0)]
+_Positive = Annotated[Number, Field(gt=0)]
 _Share = Annotated[Number, Field(ge=0, le=1)]
 _Column = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 _Columns = Annotated[list[_Column], BeforeValidator(lambda x: x if type(x) is list else [x])]
@@ -145,6 +146,45 @@ class LLM(_Section):
         if any(isinstance(given.get(key), str) for key in ("token", "use_auth_token")):
             raise ValueError("a token would be written to the run folder. Set HF_TOKEN instead")
         return given
+
+
+class Tasks(_Section):
+    """What a coding agent learns from. `docs/coding.md` describes each key."""
+
+    source: str
+    eval_source: str | None = None
+    holdout: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    harness: str = "shell"
+    mounts: Annotated[list[str], BeforeValidator(lambda x: x if type(x) is list else [x])] = []
+    tool_parser: str | None = None
+    sandbox: str = "bubblewrap"
+    sandbox_options: dict[str, JsonValue] = {}
+    rootfs: str | None = None
+    timeout: _Positive = 600
+    memory_mb: _Count = 2_048
+    storage_mb: _Count = 1_024
+    output_mb: _Positive = 10
+    processes: _Count = 256
+    concurrency: Annotated[_Count, Field(le=4_096)] = 32
+    staleness: _Whole = 0
+    retries: _Whole = 2
+    screen: _Whole = 0
+    screen_min: _Share = 0.01
+    screen_max: _Share = 0.99
+    warm_start: str | None = None
+    warm_tasks: _Count | None = None
+    warm_epochs: _Count = 1
+    warm_lr: _Positive = 3e-4
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Self:
+        if self.holdout and self.eval_source:
+            raise ValueError("holdout and eval_source both say what is held out. Give only one")
+        if self.screen == 1 and self.screen_min > 0 and self.screen_max < 1:
+            raise ValueError("one try gives a solve rate of 0 or 1, so screen must be at least 2")
+        if self.screen_min > self.screen_max:
+            raise ValueError("screen_min is above screen_max")
+        return self
 
 
 class SelfPlay(_Section):
@@ -323,6 +363,7 @@ class Manifest(_Section):
     environment: Environment
     data: Data | None = None
     llm: LLM | None = None
+    tasks: Tasks | None = None
     self_play: SelfPlay | None = None
     network: dict[str, JsonValue] = {}
     replay_buffer: Replay | None = None
@@ -352,7 +393,7 @@ class Manifest(_Section):
 
     @model_validator(mode="after")
     def _has_a_task(self) -> Self:
-        if not (self.environment.name or self.environment.entrypoint or self.data):
+        if not (self.environment.name or self.environment.entrypoint or self.data or self.tasks):
             raise ValueError(UNNAMED)
         return self
 

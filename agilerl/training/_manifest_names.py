@@ -66,7 +66,20 @@ LLM_OPTIONS = {
     "subset": "data.subset",
     "split": "data.split",
 }
-SPELLINGS |= {key: (name, name) for name, key in LLM_OPTIONS.items()}
+# Those that only a coding agent takes.
+TASK_OPTIONS = {
+    "tasks": "tasks.source",
+    "eval_tasks": "tasks.eval_source",
+    "mount": "tasks.mounts",
+    **{
+        name: f"tasks.{name}"
+        for name in (
+            *("harness", "tool_parser", "sandbox", "sandbox_options", "rootfs", "timeout"),
+            *("concurrency", "staleness", "screen", "warm_start"),
+        )
+    },
+}
+SPELLINGS |= {key: (name, name) for name, key in (LLM_OPTIONS | TASK_OPTIONS).items()}
 SPELLINGS |= {"llm.model": ("model", "model", "model_name", "model_name_or_path")}
 SPELLINGS |= {"llm.reward": ("reward", "reward", "reward_fn", "reward_funcs")}
 # Settings of other libraries that no key here matches, each with what to know.

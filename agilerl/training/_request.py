@@ -124,7 +124,7 @@ def canonical(given: Mapping[str, Any]) -> Sections:
             raise unknown_key(name, Manifest)
         if name in ("algorithm", "environment") and isinstance(section, str):
             section = {"name": section}
-        if name == "data" and isinstance(section, str):
+        if name in ("data", "tasks") and isinstance(section, str):
             section = {"source": section}
         if name == "self_play" and isinstance(section, bool):
             sections[name] = {} if section else None  # which also turns off one that lies below

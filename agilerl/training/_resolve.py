@@ -28,7 +28,7 @@ def resolve(asked: Sections, *spaces: Any) -> Manifest:
     The default network depends on the task's `spaces`.
     """
     preset = preset_for(asked)
-    family = family_of(preset, asked.get("data"), asked.get("self_play"))
+    family = family_of(preset, asked.get("data"), asked.get("self_play"), asked.get("tasks"))
     network, training = asked.get("network", {}), asked.get("training", {})
     defaults = _defaults(preset, training.get("preset"))
     if asked.get("environment", {}).get("entrypoint"):

@@ -14,9 +14,8 @@ from agilerl.runs._wandb import WandbReporter
 from agilerl.runs.records import GenerationRecord
 from agilerl.runs.winner import Confirmation, Winner, schedule_of
 from agilerl.training._environment import Given
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._manifest import Manifest
-from agilerl.training.presets import find_preset
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ def winner_of(
         fitness = member.fitness
     if fitness is None:
         return None
-    family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
+    family = family_for(manifest)
     return Winner(
         index=index,
         generation=generation,

@@ -44,6 +44,20 @@ def saving_first() -> Iterator[None]:
         _asked.clear()
 
 
+@contextlib.contextmanager
+def stopping_now() -> Iterator[None]:
+    """For work that has nothing to save, but something to clear away."""
+
+    def handle(number: int, frame: object) -> None:
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def stop_if_asked() -> None:
     if _asked.is_set():
         raise Terminated

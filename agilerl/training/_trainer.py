@@ -55,6 +55,7 @@ class Trainer(ABC):
     world: World
     evolve_every: int | None = None  # the steps between selections, if not each generation's
     replicates = False  # whether every rank trains every member, and it pools their results itself
+    is_trial = False  # whether it is only being tried, and so leaves out a long prelude
     why_inexact = "episodes that did not replay have restarted"  # if `restore` says that it is
 
     def __init__(self) -> None:
@@ -144,6 +145,10 @@ class Trainer(ABC):
 
     def samples(self, agents: Sequence[Any], slot: int) -> list[dict[str, Any]]:
         """A few of a language model's answers in its latest evaluation. For rank 0 alone."""
+        return []
+
+    def attempts(self) -> list[dict[str, Any]]:
+        """A coding agent's, since the last call. A collective, in which rank 0 gets them."""
         return []
 
     def state(self, replay_dir: Path | None) -> dict[str, Any]:

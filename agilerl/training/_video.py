@@ -16,9 +16,8 @@ from agilerl.runs._folder import STATE, VIDEOS
 from agilerl.runs.records import GenerationRecord
 from agilerl.storage._atomic import write_atomically
 from agilerl.training._episodes import play_episodes
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._manifest import Manifest
-from agilerl.training.presets import find_preset
 from agilerl.vector._recipe import Recipe
 
 #: An episode is cut here.
@@ -28,7 +27,7 @@ _ADVICE = "It needs to take render_mode='rgb_array', and its render() to return 
 
 def filmable(manifest: Manifest, task: Any) -> Recipe:
     """A recipe for the task whose environments render images, as has been tried."""
-    family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
+    family = family_for(manifest)
     if (recipe := family.recipe(task)) is None:
         raise SettingError("A video needs an environment that renders, and this task is none.")
     if recipe.backend == "envpool":

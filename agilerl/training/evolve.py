@@ -24,14 +24,14 @@ from agilerl.runs._folder import BEST, BEST_ADAPTERS, RunFolder
 from agilerl.storage._hub import download, is_on_hub
 from agilerl.training._cleanrl import flags_of
 from agilerl.training._environment import Factory, Given, _load, home_of
-from agilerl.training._families import family_of
+from agilerl.training._families import family_for
 from agilerl.training._manifest import Manifest
 from agilerl.training._manifest_file import read_manifest
 from agilerl.training._request import preset_for, request
 from agilerl.training._resolve import resolve
 from agilerl.training._run import Result, run
 from agilerl.training._settings import check_names
-from agilerl.training.presets import find_preset, is_algorithm_name
+from agilerl.training.presets import is_algorithm_name
 from agilerl.vector._recipe import check_workers
 
 __all__ = ["Result", "evolve", "load", "resume"]
@@ -115,7 +115,8 @@ def evolve(
         run_dir: A new or empty folder for the run. By default, a new one under `runs/`.
         callback: Called with each generation. Its `stop()` ends the run.
         verbose: Whether to show progress.
-        **settings: The algorithm's own settings, such as `lr` or `gamma`.
+        **settings: The algorithm's own settings, such as `lr` or `gamma`. A coding agent's
+            are here too: `tasks`, `harness` and the others.
     """
     given = Given(env, env_kwargs, wrappers, data, reward, callback is not None, scheduler, fitness)
     arguments = {
@@ -172,7 +173,7 @@ def prepare(
     preset = preset_for(asked)
     check_names(preset, [n for n in asked["algorithm"] if n not in ("name", *flags_of(preset))])
     manifest = resolve(asked)
-    family = family_of(preset, manifest.data, manifest.self_play)
+    family = family_for(manifest)
     given.require(manifest.unrecorded)
     task = family.open_task(manifest, given)
     with warnings.catch_warnings(action="ignore"):  # which have been given
@@ -248,7 +249,7 @@ def resume(
         for name in "scheduler", "fitness":
             if getattr(given, name) is not None and name not in manifest.search.unrecorded:
                 raise SettingError(f"This run keeps the {name} in its manifest: remove {name}=.")
-        family = family_of(find_preset(manifest.algorithm.name), manifest.data, manifest.self_play)
+        family = family_for(manifest)
         given.require(manifest.unrecorded)
         task = family.open_task(manifest, given)
         if device is not None:
@@ -355,7 +356,7 @@ def _check_callback(callback: object) -> None:
 
 def _new_run_dir(manifest: Manifest) -> Path:
     env = manifest.environment.name or manifest.environment.entrypoint or ""
-    env = env or (Path(manifest.data.source).stem if manifest.data else "")
+    env = env or (Path(own.source).stem if (own := manifest.data or manifest.tasks) else "")
     names = env, manifest.training.exp_name or manifest.algorithm.name
     name = "_".join(re.sub(r"[^\w-]+", "-", each).strip("-")[-48:] for each in names)
     return Path("runs", f"{name}_{time.strftime('%Y%m%d-%H%M%S')}_{secrets.token_hex(2)}")

@@ -144,6 +144,9 @@ class LLMAlgorithm(EvolvableAlgorithm):
     def _start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Take a trained adapter as the actor, and so as the reference too."""
         load_weights(self._adapters, dict(weights))
+        self._start_here()
+
+    def _start_here(self) -> None:
         for name in (REFERENCE, CRITIC) if self._HAS_CRITIC else (REFERENCE,):
             self._adapters.set(name, self._adapters.tensors(ACTOR))
 

@@ -21,6 +21,7 @@ from agilerl.llm._episodes import (
     turns_in,
 )
 from agilerl.llm._episodes import padded as pad_rows
+from agilerl.llm._sampling import Request
 
 Groups = list[list[Turn]]  # a member's completions, for each of its prompts
 
@@ -29,25 +30,34 @@ def held_out_seeds(count: int) -> range:
     return range(HELD_OUT_SEEDS, HELD_OUT_SEEDS + count)
 
 
-@work.ACTING
 def complete(
     agents: Sequence[Any], prompts: Sequence[Sequence[Ids]], copies: Sequence[int], training: bool
 ) -> list[Groups]:
     """Each agent completes each of its prompts `copies` times."""
+    asked = [
+        (agent, request)
+        for agent, own, count in zip(agents, prompts, copies, strict=True)
+        for request in agent._requests([prompt for prompt in own for _ in range(count)], training)
+    ]
+    made = iter(fulfil(asked))
+    return [
+        [list(islice(made, count)) for _ in own] for own, count in zip(prompts, copies, strict=True)
+    ]
+
+
+@work.ACTING
+def fulfil(asked: Sequence[tuple[Any, Request]]) -> list[Turn]:
+    """Each agent's request, in one batch for each engine."""
     engines: dict[Any, list[Any]] = {}
-    for agent, own, count in zip(agents, prompts, copies, strict=True):
-        requests = agent._requests([prompt for prompt in own for _ in range(count)], training)
-        engines.setdefault(_engine(agent), [agent]).extend(requests)
+    for agent, request in asked:
+        engines.setdefault(_engine(agent), [agent]).append(request)
     made = {}
     for key, (lead, *requests) in engines.items():
-        if lead.use_vllm and requests:
+        if lead.use_vllm:
             made[key] = iter(_vllm.generate(requests, lead.vllm_config, lead._context))
         else:
             made[key] = iter(_generation.generate(requests, lead.hf_generate_chunk_size))
-    return [
-        [list(islice(made[_engine(agent)], count)) for _ in own]
-        for agent, own, count in zip(agents, prompts, copies, strict=True)
-    ]
+    return [next(made[_engine(agent)]) for agent, _ in asked]
 
 
 def _engine(agent: Any) -> Any:

@@ -35,6 +35,7 @@ from agilerl.llm._vllm import check_vllm
 from agilerl.losses import _tokens as losses
 
 LEVELS = ("token", "turn", "trajectory")
+_IMITATED_AT_ONCE = 8
 
 
 @dataclass
@@ -202,15 +203,18 @@ class LLMPolicy(LLMAlgorithm):
         room = min(self._context - prompt, self.max_output_tokens or self._context)
         return room if room >= (self.min_output_tokens or 1) else 0
 
-    def _requests(self, prompts: Sequence[Ids], training: bool) -> list[Request]:
-        self._adapters.check(self.actor)
+    def _sampling(self, training: bool) -> Sampling:
         end_ids: set[Any] = {*self._adapters.base.end_ids, self.pad_token_id}
-        sampling = Sampling(
+        return Sampling(
             tuple(sorted(end_ids)),
             self.temperature if training else 0.0,
             *(self.top_k, self.top_p, self.min_p, self.repetition_penalty),
             self.min_output_tokens or 0,
         )
+
+    def _requests(self, prompts: Sequence[Ids], training: bool) -> list[Request]:
+        self._adapters.check(self.actor)
+        sampling = self._sampling(training)
         seeds = (
             self._stream().integers(2**62, size=len(prompts)) if training else [0] * len(prompts)
         )
@@ -276,6 +280,21 @@ class LLMPolicy(LLMAlgorithm):
         means = {name: total / len(batches) for name, total in sums.items()}
         means["mean_loss"] = means.get("mean_loss", 0.0) + means.pop("critic_loss", 0.0)
         return {"mean_loss": 0.0, "mean_kl": math.nan} | means
+
+    def _imitate(self, episodes: Sequence[Episode], epochs: int, lr: float) -> None:
+        """Supervised steps on the episodes' actions, with a rate of their own. A collective."""
+        (group,) = self.optimizer.param_groups
+        usual, group["lr"] = group["lr"], lr
+        count = math.ceil(self._total(len(episodes))[0] / _IMITATED_AT_ONCE)
+        with self._learning() as rng, self._adapters.using(ACTOR, dropout=True) as model:
+            for _ in range(epochs):
+                for rows in np.array_split(rng.permutation(len(episodes)), count):
+                    (tokens,) = self._total(sum(len(t.action) for n in rows for t in episodes[n]))
+                    for micro in self._micro_batches(rows.tolist()):
+                        turns = [turn for n in micro for turn in episodes[n]]
+                        (-self._scorer.log_probs(model, turns)[0].sum() / tokens).backward()
+                    self._step()
+        group["lr"], self._learned = usual, self._learned - 1
 
     def _update(
         self, rollout: Rollout, rows: list[int], level: str, corrects: bool

@@ -1,5 +1,6 @@
 // Asks the server every two seconds, and draws again only what has changed.
 
+import { solveGrid, transcript } from "./attempts.js";
 import { html, show } from "./dom.js";
 import { familyTree } from "./tree.js";
 import { address, comparison, link, oneRun, overview, state, summary } from "./views.js";
@@ -7,7 +8,7 @@ import { address, comparison, link, oneRun, overview, state, summary } from "./v
 const [view, list, filter, offline] = ["view", "runs", "filter", "offline"].map((id) => document.getElementById(id));
 const shown = new WeakMap(); // the data that each element was drawn from
 let answers = new Map(); // by address, for as long as the run's status stays the same
-let [until, chosen, round, timer] = [null, null, 0, null];
+let [until, chosen, attempt, round, timer] = [null, null, null, 0, null];
 
 function update(element, data, draw) {
   const key = JSON.stringify(data);
@@ -15,8 +16,9 @@ function update(element, data, draw) {
   shown.set(element, key);
   const before = element.querySelector(".scrolls");
   const place = before && before.scrollLeft + before.clientWidth < before.scrollWidth - 2 ? before.scrollLeft : 1e6;
+  const top = before?.scrollTop ?? 0;
   element.replaceChildren(...html("div", {}, draw()).childNodes);
-  element.querySelector(".scrolls")?.scrollTo(place, 0);
+  element.querySelector(".scrolls")?.scrollTo(place, top);
 }
 
 async function ask(path, run, query = {}) {
@@ -40,7 +42,20 @@ async function sections(runs, open, compared) {
   const choose = (member) => { chosen = member; refresh(); };
   const turn = (last) => { until = last; refresh(); };
   const drawTree = () => !tree.error && familyTree(tree, chosen ?? (data.winner && [data.winner.generation, data.winner.index]), choose, turn);
-  return { ...summary(run, tree.error), ...oneRun(open, data, [[tree, chosen, data.winner], drawTree]) };
+  const { fitness, ...rest } = oneRun(open, data, [[tree, chosen, data.winner], drawTree]);
+  return { ...summary(run, tree.error), fitness, ...await attempts(run), ...rest };
+}
+
+async function attempts(run) {
+  if (!Object.keys(run.endings ?? {}).length) return {};
+  const at = attempt;
+  const [{ tasks = [] }, said] = await Promise.all([ask("solves", run), at != null && ask("transcript", run, { at })]);
+  const choose = (place) => { attempt = place; refresh(); };
+  const endings = Object.entries(run.endings).map(([name, count]) => `${show(count)} ${name}`).join(" · ");
+  return {
+    solves: [[tasks, at, endings], () => [html("h3", {}, "Tasks solved"), html("p", {}, endings), solveGrid(tasks, at, choose)]],
+    transcript: [[said, at], () => said && [html("h3", {}, "Transcript"), transcript(tasks, at, said, choose)]],
+  };
 }
 
 function entry(run, open, compared) {
@@ -83,7 +98,7 @@ async function refresh() {
 }
 
 window.onhashchange = () => {
-  [until, chosen, answers] = [null, null, new Map()];
+  [until, chosen, attempt, answers] = [null, null, null, new Map()];
   refresh();
 };
 filter.oninput = refresh;

@@ -2,6 +2,7 @@
 
 from agilerl.errors import SettingError
 from agilerl.training._families._bandit import Bandit
+from agilerl.training._families._coding import FromTasks
 from agilerl.training._families._family import Family
 from agilerl.training._families._language import Language
 from agilerl.training._families._llm import FromAnswers, FromPreferences, FromRewards
@@ -9,7 +10,8 @@ from agilerl.training._families._offline import Offline
 from agilerl.training._families._online import OffPolicy, OnPolicy
 from agilerl.training._families._self_play import OffPolicySelfPlay, OnPolicySelfPlay
 from agilerl.training._families._teams import TeamOffPolicy, TeamOnPolicy
-from agilerl.training.presets import Preset
+from agilerl.training._manifest import Manifest
+from agilerl.training.presets import Preset, find_preset
 
 __all__: list[str] = []
 
@@ -28,8 +30,17 @@ _FAMILIES = (
 _IN_SELF_PLAY = (OnPolicySelfPlay(), OffPolicySelfPlay())
 
 
-def family_of(preset: Preset, data: object = None, self_play: object = None) -> Family:
+def family_for(manifest: Manifest) -> Family:
+    preset = find_preset(manifest.algorithm.name)
+    return family_of(preset, manifest.data, manifest.self_play, manifest.tasks)
+
+
+def family_of(
+    preset: Preset, data: object = None, self_play: object = None, tasks: object = None
+) -> Family:
     """Given a manifest's `data`, an off-policy algorithm learns offline."""
+    if tasks and self_play is None and preset.family == FromTasks.name:
+        return FromTasks()
     name = "offline" if data and preset.family == "off-policy" else preset.family
     for family in _FAMILIES if self_play is None else _IN_SELF_PLAY:
         if family.name == name:

@@ -22,7 +22,7 @@ TABLE_KEYS = tuple(f"data.{name}" for name in TABLE_OPTIONS)
 #: The sections and keys that only some families use.
 _OPTIONAL_KEYS = (
     *(*REPLAY_KEYS, *EPSILON_KEYS, *EVALUATION_KEYS, *ENVIRONMENT_KEYS),
-    *("data", "llm", "training.sum_scores"),
+    *("data", "llm", "tasks", "training.sum_scores"),
 )
 _OF_LLMS = ("data.eval_source", "data.subset", "data.split")
 

@@ -19,7 +19,7 @@ from agilerl.training._request import Sections
 from agilerl.training.presets import Preset
 
 _OF_TABLES = ("label", "ignore", "text", "decimal")
-_OF_DATA = ("reward", "skip_long", "prompt_column", "answer_column")
+OF_DATA = ("reward", "skip_long", "prompt_column", "answer_column")
 _EVAL_BATCH, _EVAL_EPISODES, _MAX_TURNS = 32, 32, 10
 
 
@@ -36,6 +36,11 @@ class FineTuning(Family):
     has_episodes = False
     keys: Collection[str] = ("data", "llm", "training.eval_steps", "training.eval_loop")
     _UNUSED: tuple[str, ...] = ("reward", "max_turns")
+    #: The keys of which one must say what it learns from, and what to say if none does.
+    _SOURCES: tuple[tuple[str, ...], str] = (
+        ("data.source", "environment.name", "environment.entrypoint"),
+        "data: give --data FILE, or data=",
+    )
 
     def refuse_unused_keys(self, asked: Sections, preset: Preset) -> None:
         training, env = asked.get("training", {}), asked.get("environment", {})
@@ -44,7 +49,7 @@ class FineTuning(Family):
                 "A language model starts from an adapter: use --adapter, or adapter=."
             )
         keys = [*(f"data.{key}" for key in _OF_TABLES), *(f"llm.{key}" for key in self._UNUSED)]
-        unused = given(asked, [*keys, "environment.workers"])
+        unused = given(asked, [*keys, "environment.workers", *{"tasks"}.difference(self.keys)])
         unused += ["training.eval_loop"] * (training.get("eval_loop", 1) != 1)
         unused += ["training.backend"] * (training.get("backend", "auto") != "auto")
         unused += ["environment.backend"] * (env.get("backend", "gymnasium") != "gymnasium")
@@ -57,8 +62,8 @@ class FineTuning(Family):
             raise SettingError("The LoRA settings cannot change: the adapter brings its own.")
         if not given(asked, ["llm.model"]):
             raise SettingError(f"{preset.class_name} needs a model: give --model NAME, or model=.")
-        if not given(asked, ["data.source", "environment.name", "environment.entrypoint"]):
-            raise SettingError(f"{preset.class_name} needs data: give --data FILE, or data=.")
+        if not given(asked, self._SOURCES[0]):
+            raise SettingError(f"{preset.class_name} needs {self._SOURCES[1]}.")
         plain = {k: v for k, v in env.items() if k not in ("num_envs", "backend", "path") and v}
         super().refuse_unused_keys(asked | {"environment": plain}, preset)
 
@@ -105,7 +110,7 @@ class FineTuning(Family):
         train, held = rows.load_rows(data, llm, objects.data, manifest.environment.path)
         reward, needs_answer = self._reward(manifest, objects, train.columns)
         rows.canonical(train, self.name, llm, needs_answer, chat=False)  # before a slow import
-        tokenizer, chat, context = _about_model(manifest)
+        tokenizer, chat, context = about_model(manifest)
         most = manifest.training.eval_steps
         train = rows.canonical(train, self.name, llm, needs_answer, chat)
         if held is None:
@@ -201,7 +206,7 @@ class FromRewards(FineTuning):
                 *(f"environment.{k}" for k in ("name", "entrypoint", "config", "wrappers")),
             ]
         else:
-            keys = [f"llm.{key}" for key in _OF_DATA]
+            keys = [f"llm.{key}" for key in OF_DATA]
         if unused := [
             key for key in given(asked, keys) if asked[key.split(".")[0]][key.split(".")[1]]
         ]:
@@ -221,7 +226,7 @@ class FromRewards(FineTuning):
         llm, spec = manifest.llm, manifest.environment
         assert llm is not None
         make, arguments, wrappers = recipe_parts(spec, objects, _function, "agilerl.llm_envs")
-        tokenizer, chat, _ = _about_model(manifest)
+        tokenizer, chat, _ = about_model(manifest)
 
         from agilerl.llm_envs._multiturn import TokenObservationWrapper
         from agilerl.training._lessons import Games
@@ -268,7 +273,7 @@ def _trust(llm: LLM) -> dict[str, Any]:
     return {"trust_remote_code": True} if llm.trust_remote_code else {}
 
 
-def _about_model(manifest: Manifest) -> tuple[Any, bool, int | None]:
+def about_model(manifest: Manifest) -> tuple[Any, bool, int | None]:
     """Its tokenizer, whether prompts go through the chat template, and the context's length."""
     from agilerl.llm._pretrained import from_pretrained
 

@@ -28,7 +28,7 @@ LEARNING = {
 }
 
 
-def _population(algo: str, size: int, seed: int, **settings: Any) -> tuple[list[Any], Any]:
+def population(algo: str, size: int, seed: int, **settings: Any) -> tuple[list[Any], Any]:
     import numpy as np
     import torch
     from transformers import AutoTokenizer
@@ -93,7 +93,7 @@ def learn(algo: str, task: str, steps: int, lr: float, seed: int) -> Result:
     from agilerl.training import train_llm
 
     rates = dict.fromkeys(("lr_actor", "lr_critic") if algo == "LLMPPO" else ("lr",), lr)
-    (agent,), tokenizer = _population(algo, 1, seed, **rates)
+    (agent,), tokenizer = population(algo, 1, seed, **rates)
     greedy = []
     options, start = {"verbose": False, "evaluation_interval": steps}, time.perf_counter()
     if task == "two turns":
@@ -168,7 +168,7 @@ def step(trainer_of: str, tokens: int, beta: float, steps: int) -> Result:
         return {"seconds": round(median(trl_peer.step_seconds(trainer)), 3)}
     torch.backends.mkldnn.enabled = trainer_of == "ours"
     lengths = dict.fromkeys(("min_output_tokens", "max_output_tokens"), tokens)
-    (agent,), tokenizer = _population("GRPO", 1, 0, lr=1e-7, beta=beta, **lengths)
+    (agent,), tokenizer = population("GRPO", 1, 0, lr=1e-7, beta=beta, **lengths)
     env, times = _questions(tokenizer, PROMPTS, 0), []
     prompts = env.reset()
     for _ in range(steps + 1):
@@ -185,7 +185,7 @@ def cost(members: int, seed: int) -> Result:
     from agilerl.training.train_llm import finetune_llm_reasoning
 
     lengths = dict.fromkeys(("min_output_tokens", "max_output_tokens"), 12)
-    pop, tokenizer = _population("GRPO", members, seed, lr=1e-7, hp_config=_ranges(), **lengths)
+    pop, tokenizer = population("GRPO", members, seed, lr=1e-7, hp_config=_ranges(), **lengths)
     env, start = _questions(tokenizer, PROMPTS, seed, held_out=8), time.perf_counter()
     options = _evolution(members, seed) | {"evo_steps": 3} if members > 1 else {}
     options |= {"evaluation_interval": 3, "max_steps": 9 * PROMPTS * members}
@@ -199,7 +199,7 @@ def evolve(rates: list[float], steps: int, seed: int) -> Result:
     from agilerl.llm_envs import ReasoningGym
     from agilerl.training.train_llm import finetune_llm_reasoning
 
-    pop, tokenizer = _population("GRPO", len(rates), seed, hp_config=_ranges())
+    pop, tokenizer = population("GRPO", len(rates), seed, hp_config=_ranges())
     for agent, rate in zip(pop, rates, strict=True):
         agent.lr = rate
     (train, _), last = texts.comparisons(), {}
