@@ -63,6 +63,8 @@ nav:
       - bandits.md
       - llm.md
       - algorithms/llm.md
+      - coding.md
+      - coding-tasks.md
   - Scale:
       - distributed.md
       - cuda.md
@@ -77,6 +79,7 @@ nav:
       - performance.md
       - returns.md
       - llm-results.md
+      - coding-results.md
   - Reference:
       - api.md
       - signatures.md

@@ -9,11 +9,11 @@ from concurrent.futures import Future
 import pytest
 
 from agilerl.coding._session import Sampled
-from tests import tiny_llm
-from tests.tiny_llm import END
 
+END = 1
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs Bubblewrap")
-HERMES = "<tool_call>{{ {'name': c.function.name, 'arguments': c.function.arguments} | tojson }}</tool_call>"
+AS_JSON = "{{ {'name': c.function.name, 'arguments': c.function.arguments} | tojson }}"
+HERMES = f"<tool_call>{AS_JSON}</tool_call>"
 TOOL = {
     "name": "bash",
     "description": "Runs a command.",
@@ -60,6 +60,8 @@ def tokenizer(words=(), characters=string.printable, chat=template()):  # noqa: 
 
 
 def model(own):
+    from tests import tiny_llm
+
     return tiny_llm.model(vocab_size=len(own), max_position_embeddings=4096, initializer_range=0.1)
 
 

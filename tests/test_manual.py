@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 import shutil
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -122,10 +123,18 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch, briefly):
     shutil.copytree(ROOT / "configs", "configs")
     text, names = (ROOT / page).read_text(), {"__name__": "__main__"}
     text = re.sub(r"(resume .* --total-timesteps) \d+", r"\1 64", text)
+    if "agilerl tasks" in text and not shutil.which("bwrap"):
+        pytest.skip("needs Bubblewrap")
     if MODEL in text:
-        from tests import tiny_llm
+        from tests import coders, tiny_llm
 
-        text = text.replace(MODEL, tiny_llm.saved(tmp_path / "model"))
+        folder = tmp_path / "model"
+        saved = (
+            coders.saved(folder, (), string.printable)
+            if "--tasks" in text
+            else tiny_llm.saved(folder)
+        )
+        text = text.replace(MODEL, saved)
     exec(GIVEN + FURTHER.get(page.removeprefix("docs/").removesuffix(".md"), ""), names)
     for language, code in BLOCK.findall(text):
         if language == "sh":

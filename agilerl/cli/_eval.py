@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agilerl.cli._output import aside, print_json, shown
-from agilerl.cli._parser import Parser, number
-from agilerl.cli._train import _keywords
+from agilerl.cli._parser import Parser, keywords, number
 from agilerl.runs._folder import VIDEOS, RunFolder
 from agilerl.tools._evaluate import evaluate
 
@@ -55,7 +54,7 @@ def add_task_flags(parser: Parser) -> None:
     task.add_argument(
         "--env-id", dest="env", metavar="ID", help="as for train, as are the next four"
     )
-    task.add_argument("--env-kwargs", type=_keywords, metavar="YAML")
+    task.add_argument("--env-kwargs", type=keywords, metavar="YAML")
     task.add_argument("--wrapper", dest="wrappers", action="append", metavar="NAME")
     task.add_argument("--data", metavar="SOURCE")
     task.add_argument("--reward", metavar="MODULE:FUNCTION")

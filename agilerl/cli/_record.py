@@ -2,8 +2,7 @@
 
 import statistics
 
-from agilerl.cli._parser import Parser, number
-from agilerl.cli._train import _keywords
+from agilerl.cli._parser import Parser, keywords, number
 
 _DESCRIPTION = """\
 Write an agent's episodes to an HDF5 data set, for offline training.
@@ -32,7 +31,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--env-id", dest="env", metavar="ID", help="as for train; by default, the run folder's"
     )
-    parser.add_argument("--env-kwargs", type=_keywords, metavar="YAML", help="as for train")
+    parser.add_argument("--env-kwargs", type=keywords, metavar="YAML", help="as for train")
     parser.add_argument(
         "--wrapper", dest="wrappers", action="append", metavar="NAME", help="as for train, by name"
     )

@@ -1,8 +1,7 @@
 """`agilerl replay`."""
 
-from agilerl.cli._parser import Parser, number
+from agilerl.cli._parser import Parser, keywords, number
 from agilerl.cli._shared import add_shared_flags, device, print_result
-from agilerl.cli._train import _keywords
 from agilerl.training._replay_run import replay
 from agilerl.training._sigterm import saving_first
 
@@ -19,7 +18,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--seed", type=number, metavar="N", help="by default, a new one is drawn")
     parser.add_argument("--total-timesteps", type=number, metavar="N", help="by default, the run's")
     parser.add_argument("--env-id", metavar="ID", help="another environment to train on")
-    parser.add_argument("--env-kwargs", type=_keywords, metavar="YAML", help="as for train")
+    parser.add_argument("--env-kwargs", type=keywords, metavar="YAML", help="as for train")
     parser.add_argument("--run-dir", metavar="DIR", help="a new or empty folder for the new run")
     add_shared_flags(parser)
     arguments = parser.parse(argv)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from agilerl.cli import _train
 from agilerl.cli._matrix import add_matrix_flags, holding, parse_matrix, whole
 from agilerl.cli._output import print_json, print_table, say, shown
-from agilerl.cli._parser import Parser, number
+from agilerl.cli._parser import Parser, keywords, number
 from agilerl.errors import SettingError
 from agilerl.runs._folder import absolute
 from agilerl.runs._tables import csv_lines
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
     where.add_argument("--workers", type=number, metavar="N", help="runs at once; by default 1")
     where.add_argument(
         "--slurm",
-        type=_train._keywords,
+        type=keywords,
         nargs="?",
         const={},
         metavar="YAML",

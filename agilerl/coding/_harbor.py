@@ -48,7 +48,7 @@ class Harbor(Sandbox):
     """`kind` is an environment's name in Harbor, or its module:Class."""
 
     def __init__(self, kind: str, options: Mapping[str, Any]) -> None:
-        if sys.version_info < (3, 12):
+        if sys.hexversion < 0x030C0000:
             raise MissingExtraError(
                 f"The sandbox {kind!r} would be Harbor's, which needs Python 3.12 or later."
             )
@@ -150,7 +150,10 @@ class _Workspace(Workspace):
         if has_run:
             await self.container.upload_file(work, _WORK)
             await self._shell(f"{_CLEAR} && tar -xf {_WORK} && rm -f /logs/verifier/reward.*")
-        ran, files = await self._carry_out(job, self.task.settings.verifier.user), {}
+        ran, files = (
+            await self._carry_out(job, self.task.settings.verifier.user),
+            dict[str, bytes](),
+        )
         for name in REWARD_FILES:
             own = await self.container.exec(f"head -c {KEPT_BYTES} /logs/verifier/{name}")
             files |= {} if own.return_code else {name: (own.stdout or "").encode()}

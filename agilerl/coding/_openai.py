@@ -82,13 +82,13 @@ def whole(body: Json, reply: Reply) -> Json:
 
 
 def events(body: Json, reply: Reply) -> Iterator[str]:
-    head = whole(body, reply) | {"object": "chat.completion.chunk"}
+    head: Json = whole(body, reply) | {"object": "chat.completion.chunk"}
     (choice,), usage = head.pop("choices"), head.pop("usage")
     calls = enumerate(choice["message"].pop("tool_calls", ()))
     deltas = [choice["message"], *({"tool_calls": [{"index": n, **call}]} for n, call in calls)]
     choices = [{"delta": delta, "finish_reason": None} for delta in deltas]
     choices.append({"delta": {}, "finish_reason": choice["finish_reason"]})
-    chunks = [{"choices": [{"index": 0, **own}]} for own in choices]
+    chunks: list[Json] = [{"choices": [{"index": 0, **own}]} for own in choices]
     if (body.get("stream_options") or {}).get("include_usage"):
         chunks.append({"choices": [], "usage": usage})
     for chunk in chunks:

@@ -60,7 +60,8 @@ class Record:
         given = len(prompt.ids) - len(own.ids)
         own.ids[:] = *prompt.ids, *ids
         own.mask += [False] * given + [True] * len(ids)
-        own.log_probs += [*[None] * given, *(log_probs or [None] * len(ids))]
+        own.log_probs += [None] * given
+        own.log_probs += log_probs or [None] * len(ids)
         own.versions += [*[None] * given, *[version] * len(ids)]
         known = own.chat.messages if own.chat else ()  # as they were said, and not as echoed
         own.chat = Chat((*known, *prompt.chat.messages[len(known) :], reply), prompt.chat.tools)

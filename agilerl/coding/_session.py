@@ -55,8 +55,8 @@ class Session:
                 raise self._end("max_turns", f"An attempt has at most {self._max_turns} turns.")
             prompt = self.record.prompt(chat)
             if not self.policy.has_room(len(prompt.ids)):
-                message = f"prompt is too long: {len(prompt.ids)} tokens leave no room to reply."
-                raise self._end("overlong", message, "context_length_exceeded")
+                cause = f"prompt is too long: {len(prompt.ids)} tokens leave no room to reply."
+                raise self._end("overlong", cause, "context_length_exceeded")
             self._book()
             self._pending.append(future := self.policy.ask(prompt.ids, self._asked))
             self._asked += 1

@@ -262,7 +262,8 @@ def test_turns_and_context_are_limited(proxy):
 
 def test_the_parser_is_found_from_the_template():
     elements = (
-        "<tool_call>\n<function={{ c.function.name }}>\n{% for k, v in c.function.arguments.items() %}"
+        "<tool_call>\n<function={{ c.function.name }}>\n"
+        "{% for k, v in c.function.arguments.items() %}"
         "<parameter={{ k }}>\n{{ v }}\n</parameter>\n{% endfor %}</function>\n</tool_call>"
     )
     bare = "{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}"
@@ -275,7 +276,8 @@ def test_the_parser_is_found_from_the_template():
 
 def test_arguments_get_their_types_and_a_broken_call_stays_text():
     tools = [function("f", "", {"properties": {"n": {"type": "integer"}, "s": {"type": "string"}}})]
-    text = "<tool_call><function=f><parameter=n>\n3\n</parameter><parameter=s>4</parameter></function></tool_call>"
+    values = "<parameter=n>\n3\n</parameter><parameter=s>4</parameter>"
+    text = f"<tool_call><function=f>{values}</function></tool_call>"
     assert parse(text, "qwen3-coder", tools).calls == (Call("f", {"n": 3, "s": "4"}),)
     for broken in '{"name": "f"', '{"name": "f", "arguments": {"n": NaN}}', "[]":
         text = f"<tool_call>{broken}</tool_call>"

@@ -105,7 +105,7 @@ def test_grading_starts_fresh(attempt):
             "storage",
         ),
         (
-            "for n in 1 2 3; do python3 -c 'import time; x = b\"x\" * 2**25; time.sleep(30)' & done; wait",
+            "for n in 1 2 3; do python3 -c 'x = b\"x\" * 2**25; input()' < <(sleep 9) & done; wait",
             {"memory_mb": 64},
             "memory",
         ),

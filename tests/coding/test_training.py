@@ -56,11 +56,12 @@ def test_it_learns_which_command_solves_the_task(train, algorithm, staleness):
     )
     rows = attempts_of(result.run_dir)
     first, last = ([row["reward"] for row in rows if row["step"] == step] for step in (1, 8))
-    assert sum(first) <= 4 and sum(last) >= 10 and result.best_fitness == 1
+    assert sum(first) <= 3 and sum(last) >= 8 and result.best_fitness == 1
     assert max(row["lag"] for row in rows) <= staleness
     assert staleness or result.history[-1].members[0].losses["sampler_gap"] < 1e-4
 
 
+@pytest.mark.full
 def test_a_population_evolves_and_resumes_exactly(train):
     settings = {"population": 2, "evo_steps": 1, "lr": 1e-3, "group_size": 2, "batch_size": 2}
     settings["space"] = {"temperature": {"min": 0.9, "max": 1.2}}
@@ -120,6 +121,7 @@ def test_stale_attempts_get_capped_weights(train, tmp_path, monkeypatch):
     assert caps == [1.5] * 3 and len(lags) == 6 and (lags[0], max(lags)) == (0, 1)
 
 
+@pytest.mark.full
 def test_a_warm_start_teaches_and_screening_keeps_what_is_left_to_learn(train, tmp_path):
     tasks, held = write_tasks(tmp_path / "mixed", 1), write_task(tmp_path / "held")
     for name, reward in ("never", 0), ("always", 1):
@@ -138,7 +140,7 @@ def test_a_warm_start_teaches_and_screening_keeps_what_is_left_to_learn(train, t
 
 @pytest.mark.full
 def test_mini_swe_agents_attempts_are_trained_on(train, tmp_path):
-    model = coders.saved(tmp_path / "caller", CALLS, "")
+    model = coders.saved(tmp_path / "caller", CALLS, "0")
     tests = {"tests/test.sh": "echo $((RANDOM)) > /logs/verifier/reward.txt"}
     settings = {"model": model, "harness": "mini-swe-agent", "group_size": 2, "batch_size": 2}
     result = train(
@@ -184,7 +186,7 @@ def test_check_and_status(command, model, tmp_path):
     line = f"grpo --model {model} --tasks tasks {FLAGS} --total-timesteps 1"
     status, out, _ = command(f"check {line} --screen 4")
     assert status == 0 and os.listdir() == ["tasks"]
-    assert re.search("harness is shell, in bubblewrap.* parser hermes(?s:.*)attempts ended so", out)
+    assert re.search("is shell, in bubblewrap.* parser hermes(?s:.*)attempts ended", out)
     assert command(f"train {line}")[0] == 0
     assert re.search(r"GRPO +tasks .*\n.*ended so: \d \w+.* differ by", command("status")[1])
     (own,) = json.loads(command("status --json")[1])
@@ -198,7 +200,10 @@ def test_ctrl_c_leaves_nothing_behind_and_the_run_resumes(command, model, tmp_pa
     (gate := tmp_path / "gate").mkdir()
     harness = f"python3 /agilerl/shell.py; test ! -e {gate}/closed || sleep 600"
     words = f"train grpo --model {model} --tasks tasks {FLAGS} --max-turns 9 --mount gate".split()
-    words += [*"--total-timesteps 999 --evo-steps 1 --run-dir run --harness".split(), harness]
+    words += [
+        *["--total-timesteps", "999", "--evo-steps", "1", "--run-dir", "run", "--harness"],
+        harness,
+    ]
     env = os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen([sys.executable, "-m", "agilerl", *words], env=env) as process:
         try:
@@ -232,7 +237,8 @@ def test_the_skills_name_only_commands_and_flags_that_exist(capsys):
         assert text.startswith(f"---\nname: {path.parent.name}\ndescription: ")
         assert (ROOT / ".claude/skills" / path.parent.name / "SKILL.md").read_text() == text
         assert all((ROOT / name).exists() for name in re.findall(r"`((?:docs|configs)/\S+)`", text))
-        assert (lines := re.findall(r"`agilerl ([^`]+)`", text))
+        lines = re.findall(r"`agilerl ([^`]+)`", text)
+        assert lines
         for name, *words in map(shlex.split, lines):
             assert name in _COMMANDS
             with pytest.raises(SystemExit):

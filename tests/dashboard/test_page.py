@@ -78,3 +78,26 @@ def test_runs_are_compared_and_text_stays_text(page, server, runs):
     expect(page.get_by_role("img", name="Mean fitness").locator("path")).to_have_count(2)
     expect(page.locator("#comparison table")).to_contain_text("algorithm.lr0.10.5")
     assert page.locator("img").count() == 0 and page.title() == "agilerl"
+
+
+def test_a_coding_agents_attempts(page, server, runs):
+    finished(runs / "coder", [[0.0, 1.0]])
+
+    def attempt(task, reward, said):
+        messages = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": said}]
+        ending = "timeout" if reward is None else "completed"
+        facts = {"step": 1, "phase": "training", "member": 0, "task": task, "ending": ending}
+        return facts | {"reward": reward, "segments": [{"messages": messages, "replies": 1}]}
+
+    with RunFolder.open(runs / "coder") as folder:
+        folder.add_attempts(1, [attempt("late", None, "é"), attempt(MARKUP, 1.0, MARKUP)])
+        folder.add_attempts(1, [attempt(MARKUP, 0.0, "rm x")])
+    page.goto(f"{server.url}#run=coder")
+    expect(page.locator("#solves")).to_contain_text("2 completed · 1 timeout")
+    expect(page.locator("#solves .left-out")).to_have_count(1)
+    page.get_by_label(f"{MARKUP}, step 1: 1 of 2 solved").click()
+    expect(page.locator(".message.sampled pre")).to_have_text(MARKUP)
+    page.get_by_text("member 0: 0").click()
+    expect(page.locator(".message.sampled pre")).to_have_text("rm x")
+    expect(page.locator("main img")).to_have_count(0)
+    assert page.request.get(f"{server.url}api/transcript?run=coder&at=1").status == 404
