@@ -104,7 +104,6 @@ def keywords(text: str) -> dict[str, Any]:
     value = parse_yaml(text, source=repr(text))
     if not isinstance(value, dict) or not all(str(key).isidentifier() for key in value):
         raise argparse.ArgumentTypeError(
-            f"expected keys and values, as in --env-kwargs '{{size: 5, slippery: false}}', "
-            f"not {text!r}"
+            f"expected keys and values, as in '{{size: 5, slippery: false}}', not {text!r}"
         )
     return value

@@ -44,6 +44,6 @@ def main(argv: list[str]) -> int:
         rows = ([r.name, r.solution, r.nothing, "FAILS" if r.problem else "ok"] for r in reports)
         print_table(("task", "solution", "nothing", "verdict"), rows)
         for own in failed:
-            print(shown(f"{own.name}: {own.problem}"))
+            print(*map(shown, filter(None, f"{own.name}: {own.problem}".split("\n"))), sep="\n    ")
         print(f"{len(reports) - len(failed):,} of {len(reports):,} tasks are sound.")
     return int(bool(failed))

@@ -97,7 +97,9 @@ def _ending(session: Session, ran: Ran) -> tuple[str, str]:
     if not session.record.turns:
         if session.refusal is not None:
             return "setup_failed", f"The harness's request was refused: {session.refusal}"
-        return "setup_failed", f"The harness ended at {how} before it asked the model.{tail}"
+        cause = f"The harness ended at {how} before it asked the model."
+        advice = " It sees only /usr, and what is mounted." * bool(ran.status)
+        return "setup_failed", cause + advice + tail
     if session.ending is not None or ran.status == 0:
         return session.ending or "completed", ""
     return "over_limit" if ran.cut_by else "crashed", f"The harness ended at {how}.{tail}"

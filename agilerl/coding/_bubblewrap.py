@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from agilerl.coding._dockerfile import Layout, layout_of
@@ -28,12 +28,11 @@ from agilerl.coding._tasks import Task
 from agilerl.coding._watch import Watch
 from agilerl.errors import SandboxError, TaskError
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SOCKET = "/run/proxy.sock"
 _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
     *("--uid", "0", "--gid", "0", "--hostname", "sandbox"),
-    *("--die-with-parent", "--new-session", "--clearenv"),
+    *("--as-pid-1", "--die-with-parent", "--new-session", "--clearenv"),
 )
 
 
@@ -58,8 +57,9 @@ class Bubblewrap(Sandbox):
     def check(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             self._layout(task)
-            self.hidden.add(task.path.resolve())
-        with self._workspace(Layout("/app"), Limits()) as space:
+            path = task.path.resolve()
+            self.hidden |= {path, *filter(Path.exists, (own / ".git" for own in path.parents))}
+        with self._workspace(Layout(), Limits()) as space:
             ran = space.run(Job("python3 -V", 60))
         if ran.status:
             raise SandboxError(f"A sandbox needs bash and python3, in /usr. It says: {ran.output}")
@@ -113,6 +113,8 @@ class _Workspace(Workspace):
     def grade(self, job: Job) -> Graded:
         """In a home of its own, since Python and bash run what they find in the agent's."""
         self.scratch.restore_history()
+        room = self.limits.storage_mb + self.scratch.size() // 2**20
+        self.limits = replace(self.limits, storage_mb=room)  # whatever the agent has filled
         logs, home = self.scratch.new_folder(), "/run/home"
         ran = self._start(job, home, {"/logs/verifier": logs, home: self.scratch.new_folder()})
         files = {name: start_of(logs / name) for name in REWARD_FILES}
@@ -137,16 +139,16 @@ class _Workspace(Workspace):
             yield from ("--ro-bind", str(job.proxy), _SOCKET)
         yield from ("--proc", "/proc", "--dev", "/dev", "--size", str(2**26), "--tmpfs", "/dev/shm")
         yield from ("--remount-ro", "/dev", "--remount-ro", "/")
-        usual = {"PATH": _PATH, "HOME": home, "USER": "root", "LANG": "C.UTF-8"}
+        usual = {"HOME": home, "USER": "root", "LANG": "C.UTF-8"}
         for name, value in {**usual, **self.layout.env, **job.env}.items():
             yield from ("--setenv", name, value)
 
     def _line(self, job: Job) -> str:
-        """bash counts sizes in KiB. The agent may have removed the working directory."""
-        memory, storage = self.limits.memory_mb * 1024, self.limits.storage_mb * 1024
+        """The sandbox's first process. Without memory, Linux is to end it before the trainer."""
         relay = f"python3 -IS {GUEST}/relay.py {PORT} socket {_SOCKET} " * (job.proxy is not None)
-        limit = f"ulimit -c 0; ulimit -d {memory} 2>&-; ulimit -f {storage} 2>&-"
-        return f'printf "\\1"; {limit}; mkdir -p "$1"; cd "$1"; exec {relay}bash -c "$2"'
+        limit = f"ulimit -c 0 -f {self.limits.storage_mb * 1024} 2>&-"
+        limit += "; echo 1000 > /proc/self/oom_score_adj"
+        return f'printf "\\1"; {limit}; mkdir -p "$1"; cd "$1"; {relay}bash -c "$2"; exit $?'
 
     def _start(self, job: Job, home: str, fresh: dict[str, Path]) -> Ran:
         """The sandbox can read Bubblewrap's variables and command line, so those are bare."""

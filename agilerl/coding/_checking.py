@@ -57,9 +57,9 @@ def _report(task: Task, sandbox: Sandbox, stop: threading.Event) -> TaskReport:
     with sandbox.open(task, limits) as space:
         ran = space.run(Job(script("/solution/solve.sh"), limits.seconds, env, folders, stop=stop))
         graded = run_tests(space, task, stop)
-    if (reward := reward_of(graded, task)) != 1:
-        problems.append(f"The solution scores {reward:g}, not 1.")
-        problems += [f"It was ended at its limit of {ran.cut_by}."] * bool(ran.cut_by)
+    if abs((reward := reward_of(graded, task)) - 1) > 1e-6 or ran.cut_by:
+        problems += [f"The solution scores {reward:.8g}, not 1."] * (abs(reward - 1) > 1e-6)
+        problems += [f"The solution reached its limit of {ran.cut_by}."] * bool(ran.cut_by)
         if said := (ran.output + graded.ran.output).strip():
             problems.append(f"The output ends: {said[-300:]}")
     return TaskReport(task.name, reward, nothing, " ".join(problems) or None)

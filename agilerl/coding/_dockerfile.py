@@ -13,16 +13,20 @@ from agilerl.coding._tasks import Task
 from agilerl.errors import TaskError
 
 _WORKDIR = "/app"  # unless the task names one
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE", "CMD")  # Harbor replaces the command
 _ADVICE = "Bubblewrap builds no images: simplify the task, or use --sandbox docker."
 
 
 @dataclass
 class Layout:
-    workdir: str = "/"
-    env: dict[str, str] = field(default_factory=dict)
+    workdir: str = _WORKDIR
+    env: dict[str, str] = field(default_factory=lambda: {"PATH": _PATH})
     #: Each file, link and folder, with its place in the sandbox. A folder is not its contents.
     copies: list[tuple[Path, PurePosixPath]] = field(default_factory=list)
+    modes: dict[PurePosixPath, int] = field(default_factory=dict)  # where --chmod sets them
+    arguments: dict[str, str] = field(default_factory=dict)
+    has_workdir: bool = False
 
 
 def layout_of(task: Task) -> Layout:
@@ -30,15 +34,18 @@ def layout_of(task: Task) -> Layout:
     for compose in context.glob("docker-compose.y*ml"):
         raise TaskError(f"{compose} needs containers. {_ADVICE}")
     if (file := context / "Dockerfile").exists():
-        for position, (line, word, rest) in enumerate(_instructions(read_text(file))):
+        stages = 0
+        for line, word, rest in _instructions(read_text(file)):
+            stages += word == "FROM"
             try:
-                _apply(layout, context, word, rest, is_first=not position)
+                _apply(layout, context, word, rest, stages)
             except ValueError as error:
                 raise TaskError(f"{file}, line {line}: {error}") from error
     elif not own.docker_image:
         raise TaskError(f"{file} is missing, and task.toml has no environment.docker_image.")
     layout.workdir = _inside("/", own.workdir or layout.workdir)
-    layout.workdir = _WORKDIR if layout.workdir == "/" else layout.workdir
+    if layout.workdir == "/":
+        raise TaskError(f"{task.path} works in /, which is read-only here. Give it a WORKDIR.")
     if context.is_dir() and not file.exists():
         _copy(layout, context, ["."], layout.workdir)
     layout.env |= own.env
@@ -56,24 +63,41 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
                 start, joined = 0, ""
 
 
-def _apply(layout: Layout, context: Path, word: str, rest: str, is_first: bool) -> None:
-    if word in _WITHOUT_EFFECT or (word == "FROM" and is_first):
+def _apply(layout: Layout, context: Path, word: str, rest: str, stages: int) -> None:
+    if word in _WITHOUT_EFFECT or (word == "FROM" and stages == 1):
         return
-    if word not in ("WORKDIR", "COPY", "ENV"):
+    if word not in ("WORKDIR", "COPY", "ENV", "ARG"):
         raise ValueError(f"{'a second FROM' if word == 'FROM' else word} needs a build. {_ADVICE}")
-    if beyond := re.search(r"\$|<<|^--\w+", rest):
+    mode = None
+    while flag := re.match(r"--(?:chmod=([0-7]{3,4})|link|chown=(?:root|0)(?::root|:0)?)\s+", rest):
+        mode, rest = int(flag[1], 8) if flag[1] else mode, rest[flag.end() :]
+    if beyond := re.search(r"<<|^--[\w=]+|\\\$|'[^']*\$", rest):
         raise ValueError(f"{word} with {beyond[0]} needs a build. {_ADVICE}")
     words = list(map(str, json.loads(rest))) if rest.startswith('["') else shlex.split(rest)
+    words = [_expanded(own, layout.arguments | layout.env) for own in words]
     if len(words) < 1 + (word == "COPY"):
         raise ValueError(f"{word} lacks an argument.")
     if word == "WORKDIR":
-        layout.workdir = _inside(layout.workdir, " ".join(words))
+        layout.workdir = _inside(layout.workdir if layout.has_workdir else "/", " ".join(words))
+        layout.has_workdir = True
     elif word == "COPY":
+        before = len(layout.copies)
         _copy(layout, context, words[:-1], words[-1])
-    elif "=" in words[0]:
-        layout.env |= dict(pair.partition("=")[::2] for pair in words)
+        layout.modes |= {own: mode for _, own in layout.copies[before:] if mode is not None}
+    elif word == "ARG" or "=" in words[0]:
+        known = layout.arguments if word == "ARG" else layout.env
+        known |= dict(pair.partition("=")[::2] for pair in words)
     else:
         layout.env[words[0]] = " ".join(words[1:])
+
+
+def _expanded(word: str, known: dict[str, str]) -> str:
+    def value(found: re.Match[str]) -> str:
+        if not (name := found[1] or found[2]):
+            raise ValueError(f"{word} needs a build. {_ADVICE}")
+        return known.get(name) or found[3] or ""
+
+    return re.sub(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\}|\{)", value, word)
 
 
 def _copy(layout: Layout, context: Path, patterns: list[str], target: str) -> None:
@@ -81,7 +105,7 @@ def _copy(layout: Layout, context: Path, patterns: list[str], target: str) -> No
     folders = {PurePosixPath(layout.workdir), *(p for _, own in layout.copies for p in own.parents)}
     for pattern in (_inside("/", own)[1:] for own in patterns):
         if not (sources := sorted(context.glob(pattern)) if pattern else [context]):
-            raise ValueError(f"{pattern} is not in {context}.")
+            raise ValueError(f"{pattern} is not in {context}, and COPY takes nothing from outside.")
         is_folder = target.endswith("/") or place in folders or len(sources) + len(patterns) > 2
         for source in sources:
             if not (real := source.resolve()).is_relative_to(context.resolve()):

@@ -26,7 +26,8 @@ def reward_of(graded: Graded, task: Task) -> float:
     if graded.ran.cut_by is not None:
         raise problem(f"was ended at its limit of {graded.ran.cut_by}")
     if not graded.files:
-        raise problem("wrote neither reward.txt nor reward.json in /logs/verifier")
+        early = ". With `set -e`, a failing test ends it too early" * bool(graded.ran.status)
+        raise problem(f"wrote neither reward.txt nor reward.json in /logs/verifier{early}")
     name = min(graded.files)
     text = graded.files[name].decode("utf-8-sig", errors="replace")
     try:

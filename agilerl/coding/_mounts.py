@@ -53,7 +53,8 @@ def shown(
     """
     if path in hidden or place in taken:
         return
-    hidden = [own for own in hidden if own.is_relative_to(path)]
+    prefix = os.path.join(path, "")  # as text, since there may be thousands
+    hidden = [own for own in hidden if str(own).startswith(prefix)]
     taken = [own for own in taken if own.is_relative_to(place)]
     if path.is_symlink():
         yield from ("--symlink", os.readlink(path), str(place))

@@ -6,7 +6,6 @@ The agent may have left a link anywhere in it, so nothing here follows one.
 import contextlib
 import os
 import shutil
-import stat
 import subprocess
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -16,7 +15,7 @@ from agilerl.coding._mounts import Root
 from agilerl.coding._sandbox import KEPT_BYTES
 
 HOME = "/root"
-_ALWAYS = ("/tmp", HOME, "/logs/agent", "/logs/artifacts")
+_ALWAYS = ("/tmp", "/var/tmp", HOME, "/logs/agent", "/logs/artifacts")
 _ACCOUNTS = {
     "passwd": f"root:x:0:0:root:{HOME}:/bin/bash\n",
     "group": "root:x:0:\n",
@@ -53,6 +52,8 @@ class Scratch:
                 self._history.append((path, place))
             else:
                 self._copy(path, place)
+                if place in layout.modes and self.at(place).is_file() and not path.is_symlink():
+                    self.at(place).chmod(layout.modes[place])
         for folder in layout.workdir, *_ALWAYS:
             self._folder(self.at(folder))
         for name, text in _ACCOUNTS.items():
@@ -93,8 +94,6 @@ class Scratch:
         elif path.is_file() or path.is_symlink():
             remove(target)
             shutil.copy2(path, target, follow_symlinks=False)
-            if not target.is_symlink():  # root could write to it anyway, in a container
-                target.chmod(target.stat().st_mode & 0o777 | stat.S_IWUSR)
 
 
 def remove(path: Path) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,10 +52,12 @@ def find_tasks(folder: str | os.PathLike[str]) -> dict[str, Path]:
 def _under(folder: Path, depth: int) -> Iterator[Path]:
     if any((folder / name).exists() for name in ("task.toml", "instruction.md")):
         yield folder
-    elif depth:
-        for entry in folder.iterdir():
-            if entry.is_dir() and not entry.name.startswith("."):
-                yield from _under(entry, depth - 1)
+        return
+    inner = [entry for entry in folder.iterdir() if entry.is_dir() and entry.name[0] != "."]
+    if inner and not depth:
+        warnings.warn(f"The folders in {folder} lie too deep to be searched.", stacklevel=2)
+    for entry in inner if depth else ():
+        yield from _under(entry, depth - 1)
 
 
 def read_task(name: str, path: Path) -> Task:
@@ -83,6 +86,11 @@ def read_task(name: str, path: Path) -> Task:
 
 def digest(task: Task) -> bytes:
     return hashlib.sha256(os.fsencode(task.name) + task.instruction.encode()).digest()
+
+
+def digest_of_tests(task: Task) -> bytes:
+    files = sorted(path for path in (task.path / "tests").rglob("*") if path.is_file())
+    return b"".join(hashlib.sha256(path.read_bytes()).digest() for path in files)
 
 
 def split(tasks: Sequence[Task], share: float) -> tuple[list[Task], list[Task]]:

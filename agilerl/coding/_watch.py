@@ -45,6 +45,7 @@ class Watch:
                     cut_by, audited = self._exceeded(), time.monotonic()
             if cut_by is None:
                 self.process.wait()
+                cut_by = self._overfilled()
         finally:
             self._end()
         output = tail.removeprefix(_STARTED).decode(errors="replace")
@@ -62,7 +63,7 @@ class Watch:
             return None
 
     def _end(self) -> None:
-        """Bubblewrap outlives the first process, which outlives the others."""
+        """Bubblewrap waits for the first process, which outlives the others."""
         while self.process.poll() is None:
             if (first := self._first()) is not None:
                 with contextlib.suppress(ProcessLookupError):
@@ -83,4 +84,7 @@ class Watch:
             return "processes"
         if sum(pages) * os.sysconf("SC_PAGE_SIZE") > self.limits.memory_mb * 2**20:
             return "memory"
+        return self._overfilled()
+
+    def _overfilled(self) -> str | None:
         return "storage" if self.scratch.size() > self.limits.storage_mb * 2**20 else None

@@ -13,7 +13,7 @@ from agilerl.runs._lines import Row, opened
 ATTEMPTS, TRANSCRIPTS = "attempts.jsonl", "transcripts.jsonl"
 #: The latest attempts that `status` counts, and that the dashboard's grid is drawn from.
 COUNTED, DRAWN = 1_000, 10_000
-SOLVED = 1.0  # the reward from which an attempt counts as a success
+SOLVED = 1 - 1e-6  # the reward from which an attempt counts as a success
 
 
 def append(folder: Path, generation: int, attempts: Iterable[dict[str, Any]]) -> None:

@@ -184,7 +184,7 @@ def _troubles(
 def _troubles_of_attempts(attempts: list[dict[str, Any]], gap: float | None) -> Iterator[str]:
     rewards = [own["reward"] for own in attempts if own["reward"] is not None]
     if (left_out := len(attempts) - len(rewards)) > _LEFT_OUT * len(attempts):
-        yield f"Left out: {left_out:,} of the latest {len(attempts):,} attempts had no reward."
+        yield f"Left out: {left_out:,} of the latest {len(attempts):,} tries had no reward."
     if broken := sorted({own["task"] for own in attempts if own["ending"] == "no_reward"}):
         names = ", ".join(broken[:5]) + " and others" * (len(broken) > 5)
         yield f"Broken: the tests gave no reward in {names}."

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from agilerl.errors import SettingError
+from agilerl.runs._attempts import DRAWN
 from agilerl.runs._tables import mean_and_margin
+from agilerl.runs._view import RunView
 from agilerl.tools._source import Source, find_source, refuse_foreign_code
 from agilerl.training._environment import Given
 from agilerl.training._families import family_for
@@ -81,6 +83,8 @@ def evaluate(
     spec = _task_of(found, agent, manifest, given, episodes)
     family = family_for(spec)
     task = _opened(family, spec, given)
+    if spec.tasks and found.run_dir and manifest is None:
+        _compare_tasks({own.name for own in task.held}, found.run_dir)
     recipe = None if video is None else _video.filmable(spec, task)
     seed = int(np.random.default_rng([seed, 1]).integers(2**30))
     if (own := family.recipe(task)) is None:
@@ -107,6 +111,16 @@ def evaluate(
     mean, margin = mean_and_margin(values := np.asarray(returns, float).tolist())
     low, high = (None, None) if margin is None else (mean - margin, mean + margin)
     return Evaluation(mean, low, high, unit, values, path)
+
+
+def _compare_tasks(names: set[str], run_dir: Path) -> None:
+    rows = RunView(run_dir).attempts(DRAWN)
+    held = {row["task"] for row in rows if row["phase"] == "held-out"}
+    if others := names - held:
+        message = f"The run itself did not hold out {len(others):,} of these {len(names):,} tasks."
+        warnings.warn(
+            f"{message} If its folder has changed, it may have trained on some.", stacklevel=3
+        )
 
 
 def _opened(family: Family, spec: Manifest, given: Given) -> Any:

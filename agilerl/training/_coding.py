@@ -5,16 +5,17 @@ import itertools
 import math
 import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from agilerl.coding._attempt import Attempt
-from agilerl.coding._tasks import Task, digest
+from agilerl.coding._tasks import Task, digest, digest_of_tests
 from agilerl.errors import CheckpointError, SandboxError
 from agilerl.ranks._world import World
 from agilerl.runs._attempts import SOLVED
@@ -38,6 +39,7 @@ class Coding(Lessons):
     """
 
     family, unit = "LLM reward", "task"
+    remedy = "Try `agilerl tasks check`, a --warm-start, or other tasks."
 
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.tasks = assignment, list(assignment.train)
@@ -63,11 +65,11 @@ class Coding(Lessons):
 
     def describe(self) -> str:
         own, spec = self.assignment, self.assignment.spec
-        pace = f", and up to {spec.staleness} batches ahead of learning" * bool(spec.staleness)
+        pace = f", with a staleness of up to {spec.staleness}" * bool(spec.staleness)
         sentences = (
-            f"Learning from {len(self.tasks):,} tasks, {own.per_step:,} in a batch{pace}.",
+            f"Learning from {_tasks(self.tasks)}, {own.per_step:,} in a batch{pace}.",
             f"The harness is {own.harness.name}, in {spec.sandbox}. {own.template.describe()}",
-            f"Fitness is the mean reward of greedy attempts at {len(own.held):,} held-out tasks.",
+            f"Fitness is the mean reward of greedy attempts at {_tasks(own.held, 'held-out ')}.",
         )
         return " ".join([*sentences, *self.notes])
 
@@ -129,7 +131,7 @@ class Coding(Lessons):
         return self.crew.take_log()
 
     def state(self) -> Any:
-        own = {"step": self._step, "drawn": self._drawn, "notes": self.notes}
+        own = {"step": self._step, "drawn": self._drawn, "notes": self.notes, "tests": self._tests}
         return own | {"tasks": [task.name for task in self.tasks], "digest": self._digest()}
 
     def restore(self, state: Any) -> None:
@@ -138,13 +140,20 @@ class Coding(Lessons):
                 "The tasks' names or instructions are not those that the run began with. Resume "
                 "with the same, or start a new run from this one's adapter."
             )
+        if state["tests"] != self._tests:
+            message = "The tasks' tests have changed, so earlier fitnesses may not compare."
+            warnings.warn(message, stacklevel=2)
         self._step, self._drawn, self.notes = state["step"], state["drawn"], list(state["notes"])
         kept = set(state["tasks"])
         self.tasks = [task for task in self.assignment.train if task.name in kept]
 
-    def _digest(self) -> str:
-        own = (digest(task) for task in (*self.assignment.train, *self.assignment.held))
+    def _digest(self, of: Callable[[Task], bytes] = digest) -> str:
+        own = map(of, (*self.assignment.train, *self.assignment.held))
         return hashlib.sha256(b"".join(own)).hexdigest()
+
+    @cached_property
+    def _tests(self) -> str:
+        return self._digest(digest_of_tests)
 
     def _tokenizer(self) -> Any:
         return self.assignment.template.tokenizer
@@ -181,14 +190,16 @@ class Coding(Lessons):
 
     def _refuse_barren(self, attempts: list[Attempt]) -> None:
         """A harness that cannot start is refused at once."""
-        endings = {e for own in self.world.all_gather([a.ending for a in attempts]) for e in own}
-        has_reward = any(self.world.all_gather(bool(_rewards(attempts))))
+        own = any(attempt.record.turns for attempt in attempts), bool(_rewards(attempts))
+        has_asked, has_reward = map(any, zip(*self.world.all_gather(own), strict=True))
         self._barren = 0 if has_reward else self._barren + 1
-        if self._barren >= (
-            1 if self._step == 1 and endings == {"setup_failed"} else _BARREN_STEPS
-        ):
+        if self._barren >= _BARREN_STEPS or (self._step == 1 and not has_asked):
             steps = "the first step" if self._step == 1 else f"{self._barren} steps"
             raise _nothing_graded(f"No attempt in {steps}", attempts)
+
+
+def _tasks(tasks: Sequence[Task], kind: str = "") -> str:
+    return f"{len(tasks):,} {kind}task{'s' * (len(tasks) != 1)}"
 
 
 def _rewards(attempts: Sequence[Attempt]) -> list[float]:

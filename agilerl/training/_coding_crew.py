@@ -72,9 +72,12 @@ class Crew:
         for attempt in (attempt for group in done for attempt in group):
             self._log += [_row(own, agent, phase, step) for own in (*attempt.earlier, attempt)]
             cause = attempt.task.name if attempt.ending == "no_reward" else "", attempt.ending
-            if attempt.reward is None and cause not in self._warned:
+            if attempt.detail and cause not in self._warned:
                 self._warned.add(cause)
-                message = f"An attempt at {attempt.task.name} is left out, as {attempt.ending}."
+                fate = "is left out" if attempt.reward is None else "was graded all the same"
+                message = (
+                    f"An attempt at {attempt.task.name} ended as {attempt.ending}, and {fate}."
+                )
                 warnings.warn(f"{message} {attempt.detail}", stacklevel=2)
         return done
 

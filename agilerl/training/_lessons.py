@@ -40,6 +40,8 @@ class Lessons(ABC):
     family: str
     world: World
     unit = "row"
+    #: What to do if every reward is the same.
+    remedy = "Check the reward, and the types of the values that it compares."
     #: By each member's id, this rank's episodes in the latest examination.
     _answered: Mapping[int, list[Episode]] = {}
 

@@ -146,8 +146,8 @@ class LLMTrainer(Trainer):
         rewards = [reward for own in history for taught in own for reward in taught.rewards]
         if len(rewards) > 1 and len(set(rewards)) == 1 and not any(before):
             warnings.warn(
-                f"Every reward so far is {rewards[0]:g}, so there is nothing to learn from. Check "
-                "the reward, and the types of the values that it compares.",
+                f"Every reward so far is {rewards[0]:g}, so there is nothing to learn from. "
+                f"{self.lessons[0].remedy}",
                 stacklevel=2,
             )
         return [self._summary(*each) for each in zip(history, before, now, strict=True)]

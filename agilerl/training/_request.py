@@ -51,7 +51,10 @@ def request(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Secti
     preset = preset_for(merge(sections, above))
     below, above = translate(sections, preset), translate(above, preset)
     _give_way(below, above)
-    return lay_over(below, above)
+    asked = lay_over(below, above)
+    if asked.get("tasks") and list(asked.get("data") or ()) == ["holdout"]:  # one flag serves both
+        asked["tasks"] |= asked.pop("data")
+    return asked
 
 
 def _give_way(below: Sections, above: Sections) -> None:

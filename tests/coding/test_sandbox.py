@@ -57,8 +57,9 @@ def test_the_host_is_out_of_sight(attempt, tmp_path, monkeypatch):
 
 def test_a_mount_does_not_show_the_tasks_in_it(attempt, tmp_path):
     (tmp_path / "tool").write_text("a tool")
-    ran, _ = attempt("ls /mnt; echo x > /mnt/tool", folders={"/mnt": tmp_path})
-    assert "tool\n" in ran.output and "task" not in ran.output and "Read-only" in ran.output
+    (tmp_path / ".git").mkdir()
+    ran, _ = attempt("ls -A /mnt; echo x > /mnt/tool", folders={"/mnt": tmp_path})
+    assert ran.output.startswith("scratch\ntool\nbash") and "Read-only" in ran.output
 
 
 def test_there_is_no_network(attempt):
@@ -73,7 +74,7 @@ def test_history_is_for_the_tests_alone(attempt):
     files = COPY_ALL | {"environment/.git/HEAD": "a", "environment/lib/.git/HEAD": "a"}
     files["tests/test.sh"] = "cat .git/* lib/.git/* | grep -cx aa > /logs/verifier/reward.txt"
     ran, reward = attempt(
-        "find / -name .git -not -path '/usr/*' 2>&-; mkdir .git; echo b > .git/x", files
+        "find / -path /usr -prune -o -name .git -print 2>&-; mkdir .git; echo b > .git/x", files
     )
     assert (ran.output, reward) == ("", 1)
 
@@ -100,7 +101,7 @@ def test_grading_starts_fresh(attempt):
         ("yes", {"output_mb": 0.1}, "output"),
         ("for n in $(seq 12); do sleep 30 & done; wait", {"processes": 8}, "processes"),
         (
-            "for n in 1 2 3; do head -c 900K /dev/zero > $n; done; sleep 30",
+            "for n in 1 2 3; do head -c 900K /dev/zero > $n; done",
             {"storage_mb": 1},
             "storage",
         ),
@@ -119,8 +120,13 @@ def test_a_limit_ends_the_job(attempt, command, limits, cut_by):
     assert (ran.status, ran.cut_by) == (None, cut_by) and len(ran.output) <= 4096
 
 
-def test_one_process_cannot_take_too_much_at_once(attempt):
-    assert "MemoryError" in attempt("python3 -c 'bytearray(2**28)'", memory_mb=64)[0].output
+def test_memory_that_is_only_reserved_does_not_count(attempt):
+    assert (
+        attempt("python3 -c 'import mmap; mmap.mmap(-1, 2**28, mmap.MAP_PRIVATE)'", memory_mb=64)[
+            0
+        ].status
+        == 0
+    )
 
 
 def test_a_task_may_live_among_the_systems_files(attempt):

@@ -10,7 +10,7 @@ from agilerl.coding._grading import reward_of
 from agilerl.coding._tasks import split
 from agilerl.errors import TaskError
 from tests.coders import needs_sandbox
-from tests.task_folders import task_in, write_task, write_tasks
+from tests.task_folders import TEST, task_in, write_task, write_tasks
 
 DOCKERFILE = "environment/Dockerfile"
 
@@ -54,6 +54,7 @@ def test_a_task_is_read_as_harbor_defines_it(tmp_path):
         (DOCKERFILE, None, "environment is missing"),
         (DOCKERFILE, "FROM a\n\nRUN apt-get \\\n install", "Dockerfile, line 3: RUN needs a build"),
         (DOCKERFILE, "FROM a\nFROM b", "line 2: a second FROM"),
+        (DOCKERFILE, "FROM a\nWORKDIR /", "works in /, which is read-only"),
         (DOCKERFILE, "FROM a\nCOPY --from=b x y", "COPY with --from"),
         (DOCKERFILE, "FROM a\nCOPY ../tests /app", "tests is not in"),
         ("environment/docker-compose.yaml", "", "needs containers"),
@@ -78,11 +79,18 @@ def test_files_are_copied_by_dockers_rules(tmp_path):
     layout = layout_of(
         task_in(tmp_path, files | {"environment/.dockerignore": "**/*.key\n!*/open*"})
     )
-    assert (layout.workdir, layout.env) == ("/srv/app", {"A": "1", "B": "x y"})
+    assert (layout.workdir, layout.env["A"], layout.env["B"]) == ("/srv/app", "1", "x y")
     assert [str(place) for path, place in layout.copies if path.is_file()] == [
         *("/srv/app/b.txt", "/t/a.txt", "/t/c.txt", "/srv/app/lib/x.py", "/srv/app/open.key"),
         "/my docs/a.txt",
     ]
+
+
+def test_variables_and_modes_need_no_build(tmp_path):
+    lines = 'ARG B=b\nFROM $B\nENV PATH="/${B}in:$PATH" C=${D:-e}\nCOPY --link --chmod=750 x $B/'
+    layout = layout_of(task_in(tmp_path, {DOCKERFILE: lines, "environment/x": ""}))
+    assert layout.env["PATH"].startswith("/bin:/usr/local/sbin") and layout.env["C"] == "e"
+    assert {str(place): mode for place, mode in layout.modes.items()} == {"/app/b/x": 0o750}
 
 
 def test_a_link_cannot_bring_in_the_hosts_files(tmp_path):
@@ -133,7 +141,7 @@ def test_each_unsound_task_is_named(command, tmp_path):
     faults = {
         "always": {"tests/test.sh": "echo 1 > /logs/verifier/reward.txt"},
         "built": {DOCKERFILE: "FROM a\nRUN make"},
-        "good": {},
+        "good": {"tests/test.sh": TEST.replace("echo 1", "echo 0.9999999999999999")},
         "silent": {"tests/test.sh": "echo oops"},
         "unsolved": {"solution/solve.sh": None},
         "wrong": {"solution/solve.sh": "#!/usr/bin/env python3\nprint('py', 'ran')"},

@@ -77,7 +77,12 @@ def test_a_population_evolves_and_resumes_exactly(train):
         assert next(rows) == next(rows)
     assert torch.equal(*(tiny_llm.weights(own.population[1]) for own in (whole, resumed)))
     assert agilerl.evaluate(part.run_dir).unit == "task"
-    write_task(part.run_dir.parent / "tasks/another")
+    (tasks := part.run_dir.parent / "tasks").joinpath("task-0/tests/more").write_text("")
+    with pytest.warns(UserWarning, match="tests have changed"):
+        agilerl.resume(part.run_dir, verbose=False)
+    write_tasks(tasks, 9)
+    with pytest.warns(UserWarning, match="did not hold out"):
+        agilerl.evaluate(part.run_dir)
     with pytest.raises(CheckpointError, match="not those that the run began with"):
         agilerl.resume(part.run_dir, 3, verbose=False)
 
@@ -91,7 +96,7 @@ def test_attempts_without_a_reward_are_in_no_group(train, tmp_path, monkeypatch)
         "tasks": write_task(tmp_path / "odd", tests),
         "eval_tasks": write_task(tmp_path / "held"),
     }
-    with pytest.warns(UserWarning, match="at odd is left out, as no_reward.*test.sh wrote neither"):
+    with pytest.warns(UserWarning, match="odd ended as no_reward, and is left out.*wrote neither"):
         result = train(**folders, group_size=8, batch_size=8, max_output_tokens=6)
     rewards = [row["reward"] for row in attempts_of(result.run_dir)]
     assert None in rewards and result.history[0].members[0].score == 0.5
@@ -183,7 +188,7 @@ def test_bad_settings_are_refused(command, model, tmp_path, flags, cause):
 
 def test_check_and_status(command, model, tmp_path):
     write_tasks(tmp_path / "tasks")
-    line = f"grpo --model {model} --tasks tasks {FLAGS} --total-timesteps 1"
+    line = f"grpo --model {model} --tasks tasks {FLAGS} --total-timesteps 1 --holdout 0.3"
     status, out, _ = command(f"check {line} --screen 4")
     assert status == 0 and os.listdir() == ["tasks"]
     assert re.search("is shell, in bubblewrap.* parser hermes(?s:.*)attempts ended", out)

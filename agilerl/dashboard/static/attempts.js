@@ -7,7 +7,7 @@ const STEPS = 60; // the latest that are drawn
 function cell(task, step, attempts, chosen, choose) {
   if (!attempts) return html("td");
   const rewards = attempts.map((own) => own[3]).filter((reward) => reward != null);
-  const solved = rewards.filter((reward) => reward >= 1).length;
+  const solved = rewards.filter((reward) => reward >= 1 - 1e-6).length;
   const title = `${task}, step ${step}: ${solved} of ${rewards.length} solved, ${attempts.length - rewards.length} left out`;
   const shade = rewards.length ? `solved-${Math.ceil((4 * solved) / rewards.length - 0.5) || Number(solved > 0)}` : "left-out";
   const open = attempts.some(([place]) => place === chosen);

@@ -1,5 +1,6 @@
 """The family of language models that learn as coding agents, from sandboxed tasks."""
 
+import warnings
 from dataclasses import dataclass
 from os.path import abspath, expanduser
 from pathlib import Path
@@ -10,7 +11,7 @@ from agilerl.coding._sandbox import Limits, Sandbox
 from agilerl.coding._sandboxes import make_sandbox
 from agilerl.coding._tasks import Task, read_tasks, split
 from agilerl.coding._template import Template
-from agilerl.errors import SettingError
+from agilerl.errors import SettingError, TaskError
 from agilerl.runs._attempts import TRANSCRIPTS
 from agilerl.training._environment import Given
 from agilerl.training._families._family import given
@@ -83,13 +84,13 @@ class FromTasks(FineTuning):
     def open_task(self, manifest: Manifest, objects: Given) -> Any:
         llm, spec = manifest.llm, manifest.tasks
         assert llm is not None and spec is not None
-        train = read_tasks(spec.source)
-        if spec.eval_source is None:
-            train, held = split(train, spec.holdout or _HOLDOUT)
-        else:
-            held = read_tasks(spec.eval_source)
-        sandbox = make_sandbox(spec.sandbox, spec.rootfs, spec.sandbox_options)
-        sandbox.check([*train, *held])
+        try:
+            train, held = _halves(spec)
+            sandbox = make_sandbox(spec.sandbox, spec.rootfs, spec.sandbox_options)
+            sandbox.check([*train, *held])
+        except TaskError as error:
+            error.add_note("`agilerl tasks check DIR` lists every task that has a fault.")
+            raise
         _check_warm_start(spec)
         make_harness(spec.harness, sandbox, spec.mounts, llm.system)  # before a slow import
         template = Template(about_model(manifest)[0], spec.tool_parser)
@@ -105,6 +106,16 @@ class FromTasks(FineTuning):
 
         task.seed = manifest.training.seed or 0
         return LLMTrainer([Coding(task)])
+
+
+def _halves(spec: Tasks) -> tuple[list[Task], list[Task]]:
+    train = read_tasks(spec.source)
+    if spec.eval_source is None:
+        return split(train, spec.holdout or _HOLDOUT)
+    held = read_tasks(spec.eval_source)
+    if both := {task.path for task in train} & {task.path for task in held}:
+        warnings.warn(f"Of the held-out tasks, {len(both):,} are trained on too.", stacklevel=2)
+    return train, held
 
 
 def _check_warm_start(spec: Tasks) -> None:
