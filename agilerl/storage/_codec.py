@@ -32,6 +32,9 @@ class ClassName:
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if value is None or type(value) in (str, int, bool):  # most values, so they skip the rest
+        return value
+
     def inner(part: Any) -> Any:
         return encode(part, arrays)
 
@@ -49,7 +52,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"$scalar": [value.dtype.name, inner(value.item())]}
     if type(value) is float and not math.isfinite(value):
         return {"$float": repr(value)}
-    if value is None or isinstance(value, (bool, int, float, str)):
+    if isinstance(value, (int, float, str)):
         return value
     if torch and type(value) is torch.Tensor:  # a Parameter would come back as less
         tensor = value.detach().cpu()
