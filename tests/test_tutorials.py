@@ -16,7 +16,7 @@ RETURNS = {
     "own_environment": -8,
     "speaker_listener": -55,  # and -80 at random
 }
-FULL = {"speaker_listener"}
+FULL = {"curriculum", "hand_written_loop", "new_algorithm", "offline", "speaker_listener"}
 SCRIPTS = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.full] * (path.stem in FULL))
     for path in sorted(TUTORIALS.glob("*.py"))

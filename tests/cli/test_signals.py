@@ -82,8 +82,8 @@ def finish(command, capsys):
     [
         ("ppo", "broken", "SIGKILL"),
         ("ppo", "stalled", "SIGINT"),
-        ("ppo", "stalled", "SIGKILL"),
-        ("dqn", "stalled", "SIGKILL"),
+        pytest.param("ppo", "stalled", "SIGKILL", marks=pytest.mark.full),
+        pytest.param("dqn", "stalled", "SIGKILL", marks=pytest.mark.full),
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(algorithm, moment, signal_name, tmp_path, capsys):

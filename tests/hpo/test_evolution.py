@@ -106,6 +106,7 @@ def test_moments_follow_the_units_that_shrinking_keeps():
 def test_growth_keeps_a_trained_agents_greedy_actions_with_layer_norm(name):
     subject, env = SUBJECTS[name], make_vect_envs("CartPole-v1", 16, should_async_vector=False)
     settings = {"learn_step": 16 if name == "dqn" else 512, "batch_size": 64, "net_config": None}
+    settings |= {"lr": 5e-4, "update_epochs": 4} if name == "ppo" else {}
     (agent,), _ = subject.train(
         env, subject.population(env, 1, **settings), max_steps=15_000, evo_steps=15_000
     )

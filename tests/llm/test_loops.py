@@ -72,6 +72,7 @@ class Recall:
 
 
 @pytest.mark.parametrize("cls", [LLMPPO, LLMREINFORCE])
+@pytest.mark.full
 def test_a_later_turn_learns_from_an_earlier_one(cls):
     member = on_digits(cls, batch_size=64)
     options = {"max_steps": 128 * 60, "evaluation_interval": 60}

@@ -20,7 +20,7 @@ def job(size, folder, *calls, patience=8):
     ("how", "culprit", "members", "message"),
     [
         ("raise", 1, 4, "Rank 1 raised ConnectionError: the simulator went away"),
-        ("SIGKILL", 0, 1, "Rank 0 has died or frozen"),
+        pytest.param("SIGKILL", 0, 1, "Rank 0 has died or frozen", marks=full),
         pytest.param("SIGKILL", 1, 4, "Rank 1 has died or frozen", marks=full),
         pytest.param("SIGSTOP", 1, 1, "Rank 1 has died or frozen", marks=full),
         pytest.param("block", 1, 4, "Rank 1 has frozen: it has been blocked", marks=full),

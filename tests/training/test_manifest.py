@@ -58,7 +58,9 @@ def test_an_override_wins_under_either_spelling():
 )
 def test_a_resolved_manifest_resolves_to_itself(source):
     task = {"environment.name": "CartPole-v1"}
-    if (family := preset_for(request(source, {})).family).startswith("LLM"):
+    if "tasks" in request(source, {}):
+        task = {}
+    elif (family := preset_for(request(source, {})).family).startswith("LLM"):
         task = {"llm.model": "some/model", "data.source": "rows.jsonl"}
         task |= {"llm.reward": "rewards:right"} if family == "LLM reward" else {}
     manifest = resolve(request(source, task | {"training.max_steps": 3000}), None)

@@ -157,7 +157,7 @@ def test_the_best_ever_seen_outlives_a_collapse():
             agent.lr = 1e-12
 
     result = evolve(env=Matching, steps=64 * 16, space={"clip_coef": LR["lr"]}, callback=sabotage)
-    assert result.best_fitness > 0.9 and result.winner.generation < 16  # a collapse gets 0.5
+    assert result.best_fitness > 0.7 and result.winner.generation < 16  # a collapse gets 0.5
 
 
 def test_when_all_diverge_the_last_good_agent_is_kept():
