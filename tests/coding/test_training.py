@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -210,7 +211,10 @@ def test_ctrl_c_leaves_nothing_behind_and_the_run_resumes(command, model, tmp_pa
         harness,
     ]
     env = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen([sys.executable, "-m", "agilerl", *words], env=env) as process:
+    # A shell starts a job in the background with SIGINT ignored, and children inherit that.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    line = [sys.executable, "-m", "agilerl", *words]
+    with subprocess.Popen(line, env=env, preexec_fn=heeding) as process:
         try:
             while "sleep" not in (inside := family(process)).values():
                 assert process.poll() is None

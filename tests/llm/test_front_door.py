@@ -218,6 +218,6 @@ def test_the_real_small_model_learns():
     options |= {"population": 2, "steps": 6, "evo_steps": 3, "max_output_tokens": 8, "seed": 0}
     data = texts.comparisons()[0]
     best = agilerl.evolve("grpo", data=data, reward=texts.names_it_first, **options).best
-    (untrained,), tokenizer = study._population("GRPO", 1, 0)
+    (untrained,), tokenizer = study.population("GRPO", 1, 0)
     held_out = study._questions(tokenizer, 2, 0)
     assert untrained.test(held_out) < 0.1 and best.test(held_out) > 0.35
