@@ -11,7 +11,7 @@ llm:
 tasks:
   source: configs/tasks
   warm_start: solutions
-  warm_epochs: 5
+  warm_epochs: 8
 
 training:
   pop_size: 1

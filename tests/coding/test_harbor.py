@@ -1,4 +1,4 @@
-"""Harbor's own classes, with a stand-in for the container engine. They need Python 3.12."""
+"""Harbor's own classes, with a stand-in for the container engine. They need the `harbor` extra."""
 
 import asyncio
 import shutil
