@@ -26,7 +26,11 @@ _TEXTS = {
     "--env-id": ("environment.name", "ID", "a Gymnasium id, or module:callable"),
     "--data": ("data.source", "SOURCE", "what an offline, bandit or LLM algorithm learns from"),
     "--preset": ("training.preset", "NAME", "CleanRL's settings: classic, mujoco, atari, ..."),
-    "--scheduler": ("search.scheduler", "NAME", "pbt, mf-pbt, pb2, halving, random or tournament"),
+    "--scheduler": (
+        "search.scheduler",
+        "NAME",
+        "funnel, pbt, mf-pbt, pb2, halving, random or tournament",
+    ),
     "--fitness": ("search.fitness", "MODULE:FUNCTION", "fitness(agent, returns), for the mean"),
     "--env-backend": ("environment.backend", "NAME", "gymnasium or envpool"),
     "--exp-name": ("training.exp_name", "NAME", "goes into the run folder's name"),

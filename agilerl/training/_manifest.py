@@ -26,7 +26,7 @@ from agilerl.training.presets import PRESETS
 __all__: list[str] = []
 
 UNNAMED = "no environment is named. Give one with `--env-id`, `env=` or `name:`"
-SCHEDULER_NAMES = ("tournament", "pbt", "mf-pbt", "pb2", "halving", "random", "replay")
+SCHEDULER_NAMES = ("tournament", "funnel", "pbt", "mf-pbt", "pb2", "halving", "random", "replay")
 
 
 def _not_a_switch(value: Any) -> Any:

@@ -8,8 +8,8 @@ from agilerl.training._families._family import Family, given
 from agilerl.training._manifest import SCHEDULER_NAMES
 from agilerl.training._request import Sections, fixed_by, merge
 
-DEFAULT_SCHEDULER = "pbt"
 _NEED_SEVERAL = set(SCHEDULER_NAMES) - {"tournament", "replay"}
+_FUNNEL_WIDTH = 8
 _EPISODES, _RACE, _CONFIRM = 2, 0.1, 16
 
 
@@ -26,7 +26,7 @@ def choose_scheduler(asked: Sections, defaults: Sections, family: Family) -> Sec
     is_plain = training["pop_size"] == 1 or training.get("independent")
     name = search.get("scheduler")
     if name is None and not (is_plain or given(asked, ["selection_strategy", "mutation"])):
-        name = DEFAULT_SCHEDULER
+        name = "funnel" if family.funnels and not given(asked, ["training.pop_size"]) else "pbt"
     if name is not None:
         name = search["scheduler"] = _spelt(name, "scheduler" in (search.get("unrecorded") or ()))
     _refuse_misfits(search, training, family, is_plain and name in (None, "tournament"))
@@ -36,6 +36,8 @@ def choose_scheduler(asked: Sections, defaults: Sections, family: Family) -> Sec
     if name in (None, "tournament"):
         return _classic(asked, defaults, search)
 
+    if name == "funnel":
+        defaults["training"]["pop_size"] = _FUNNEL_WIDTH
     classic = defaults["mutation"].pop("rl_hp_selection", {})
     if isinstance(ranges, dict) and search.get("space") is None:
         search["space"] = {key: _ends(own) for key, own in ranges.items()}

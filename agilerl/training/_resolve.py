@@ -20,6 +20,7 @@ from agilerl.training.presets import (
 
 # A preset is shortened until a run has this many generations, and spends only one of them waiting.
 _FEWEST_GENERATIONS = 5
+_FEWEST_IN_A_FUNNEL = 16  # whose first cut comes that early
 
 
 def resolve(asked: Sections, *spaces: Any) -> Manifest:
@@ -92,7 +93,8 @@ def _start_within_space(sections: Sections, asked: Sections) -> None:
 
 def _fit_to_short_run(sections: Sections, asked: Sections, shortest: int) -> None:
     training = sections["training"]
-    share = training["max_steps"] // _FEWEST_GENERATIONS
+    is_funnel = sections["search"]["scheduler"] == "funnel"
+    share = training["max_steps"] // (_FEWEST_IN_A_FUNNEL if is_funnel else _FEWEST_GENERATIONS)
     fitted = dict.fromkeys(["learning_delay", "random_steps"], share)
     fitted["evo_steps"] = max(share + -share % shortest, shortest)
     for key in fitted.keys() - asked.get("training", {}).keys():

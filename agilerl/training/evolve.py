@@ -87,10 +87,11 @@ def evolve(
         reward: What scores its answers: `reward(completion, answer, question)`, or its name.
         self_play: Train on a turn-based game against earlier selves: True, or its settings.
         preset: CleanRL's settings for a kind of task, such as "classic", "mujoco" or "atari".
-        population: How many members. 1 is a plain run, without selection or mutation.
+        population: How many members. 1 is a plain run, without selection or mutation. If it is
+            left out, a single agent's search starts with 8 and narrows to one.
         independent: Train the members as separate runs: no evolution, and no shared replay.
-        scheduler: Who replaces whom: "pbt", "mf-pbt", "pb2", "halving", "random", "tournament",
-            or a `Scheduler`.
+        scheduler: Who replaces whom: "funnel", "pbt", "mf-pbt", "pb2", "halving", "random",
+            "tournament", or a `Scheduler`.
         space: The settings to search, as `{"lr": {"min": 1e-4, "max": 1e-2}, ...}`.
         fitness: `fitness(agent, returns)`, or its name, in place of the mean return.
         size_penalty: The fitness that an agent loses for each 1,000 of its weights.

@@ -54,7 +54,8 @@ def spend(ledger: Ledger, sections: dict[str, Any]) -> dict[str, Any]:
         nonlocal is_last, evaluation, episode
         left = ledger.left - _CONFIRMATION * loop.search.judge.confirm * episode
         room = left / len(run.population) - evaluation
-        if is_last := room < 1.5 * loop.evo_steps + evaluation / 2:
+        is_at_the_end = steps + loop.evo_steps >= loop.trainer.max_steps
+        if is_last := is_at_the_end or room < 1.5 * loop.evo_steps + evaluation / 2:
             loop.evo_steps = max(int(room), 1)
         before = work.counters.copy()
         record = original(loop, run, steps)

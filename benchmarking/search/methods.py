@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from agilerl import work
@@ -16,6 +15,8 @@ from benchmarking.search.ledger import Ledger
 from benchmarking.search.tasks import MEMBERS, Task
 
 Account = dict[str, Any]
+#: A funnel trains for 2.1 times its last member's steps. This leaves a fifth more for evaluation.
+_FUNNEL_COST = 2.5
 _README_ODDS = {"no_mut": 0.4, "arch_mut": 0.2, "new_layer": 0.2, "params_mut": 0.2, "act_mut": 0}
 
 
@@ -30,7 +31,12 @@ def default_space(task: Task) -> tuple[dict[str, Any], dict[str, Any]]:
     return ranges, defaults
 
 
-def default(ledger: Ledger) -> Account:
+def default(ledger: Ledger, sections: dict[str, Any] | None = None) -> Account:
+    steps = int(ledger.task.budget / _FUNNEL_COST)
+    return spend(ledger, {"training": {"max_steps": steps}} | (sections or {}))
+
+
+def pbt(ledger: Ledger) -> Account:
     return spend(ledger, {"training": {"pop_size": MEMBERS}})
 
 
@@ -42,18 +48,8 @@ def bad_start(ledger: Ledger) -> Account:
     sections = {
         "algorithm": {k: own * factor for k, own in defaults.items() if k.startswith("lr")},
         "network": {"latent_dim": 8, "encoder_config": layers, "head_config": layers},
-        "training": {"pop_size": MEMBERS},
     }
-    return spend(ledger, sections)
-
-
-def scheduled(ledger: Ledger, scheduler: str) -> Account:
-    """Halving's 8 members take as many steps as 2.5 that go all the way."""
-    steps = int(ledger.task.budget / (2.5 if scheduler == "halving" else MEMBERS))
-    every = min(ledger.task.member_steps // 5, 10_240)
-    training = {"pop_size": MEMBERS, "max_steps": steps}
-    training |= {"evo_steps": every} if scheduler == "halving" else {}
-    return spend(ledger, {"search": {"scheduler": scheduler}, "training": training})
+    return default(ledger, sections)
 
 
 def one_run(ledger: Ledger) -> Account:
@@ -119,6 +115,7 @@ def optuna_sb3(ledger: Ledger) -> Account:
 
 METHODS: dict[str, Callable[[Ledger], Account]] = {
     "default": default,
+    "pbt": pbt,
     "random": random_search,
     "tournament": tournament,
     "optuna": optuna,
@@ -126,5 +123,4 @@ METHODS: dict[str, Callable[[Ledger], Account]] = {
     "one-long-run": one_long_run,
     "bad-start": bad_start,
     "optuna-sb3": optuna_sb3,
-    **{name: partial(scheduled, scheduler=name) for name in ("pb2", "mf-pbt", "halving")},
 }

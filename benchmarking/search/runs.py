@@ -7,13 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarking.search.tasks import DEVELOPMENT, HELD_OUT, SEEDS, TASKS, tasks_of
+from benchmarking.search.tasks import HELD_OUT, PARTS, TASKS, tasks_of
 
 RESULTS = Path(__file__).with_name("results.jsonl")
-COMPARED = ("default", "random", "tournament", "optuna", "one-run", "one-long-run")
-#: What runs beside those: the default's rivals while it was chosen, and then a bad start.
-_FURTHER = {DEVELOPMENT: ("pb2", "mf-pbt", "halving"), HELD_OUT: ("bad-start",)}
-SB3_TASK = "ppo-lander"
+COMPARED = ("default", "pbt", "random", "tournament", "optuna", "one-run", "one-long-run")
+SB3_TASK = "ppo-walker"
 
 
 class Run(NamedTuple):
@@ -29,11 +27,13 @@ Results = dict[Run, dict[str, Any]]
 
 
 def all_runs() -> Iterator[Run]:
-    for half in HELD_OUT, DEVELOPMENT:
-        for seed in SEEDS[half]:
-            for task in tasks_of(half):
-                methods = *COMPARED, *_FURTHER[half], *["optuna-sb3"] * (task == SB3_TASK)
-                yield from (Run(task, method, seed) for method in methods)
+    for part in PARTS:
+        tasks = [TASKS[name] for name in tasks_of(part)]
+        for seeds in zip(*(task.seeds for task in tasks), strict=True):
+            for task, seed in zip(tasks, seeds, strict=True):
+                further = ["bad-start"] * (part == HELD_OUT)
+                further += ["optuna-sb3"] * (task.name == SB3_TASK)
+                yield from (Run(task.name, method, seed) for method in (*COMPARED, *further))
 
 
 def stored() -> Results:

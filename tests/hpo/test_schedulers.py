@@ -13,6 +13,7 @@ from agilerl.hpo.schedulers import (
     PBT,
     SCHEDULERS,
     Contest,
+    Funnel,
     Halving,
     Member,
     RandomSearch,
@@ -70,6 +71,33 @@ def test_halving_cuts_at_an_eighth_a_quarter_and_a_half():
     sizes = [len(Halving().plan(round_of(range(8), progress=n / 16))) for n in (1, 2, 3, 4, 7, 8)]
     assert sizes == [8, 4, 4, 2, 2, 1]
     assert parents(Halving(3, 2), round_of([4, 9, 1, 7, 0, 3], progress=0.4)) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("members", "generations", "options", "sizes"),
+    [
+        (8, 16, {}, [8, 4, 4, 2, 2, 2, 2, 2] + [1] * 8),
+        (8, 20, {}, [8, 4, 4, 4, 2, 2, 2, 2, 2, 2] + [1] * 10),
+        (8, 8, {"survivors": 2}, [8, 4, 4, 4, 2, 2, 2, 2]),
+        (11, 6, {}, [11, 6, 3, 2, 1, 1]),
+    ],
+)
+def test_a_funnel_narrows_at_the_nearest_generations(members, generations, options, sizes):
+    own = [members]
+    for n in range(1, generations):
+        round = round_of(range(own[-1]), generation=n, progress=n / generations)
+        own.append(len(Funnel(**options).plan(round)))
+    assert own == sizes
+
+
+def test_a_funnel_keeps_the_best_at_a_cut_and_evolves_between_cuts():
+    at_a_cut = round_of([5, np.nan, 9, 4], generation=3, progress=3 / 16)
+    assert Funnel().plan(at_a_cut) == [at_a_cut.members[slot].keep() for slot in (0, 2)]
+    assert Funnel().contests(at_a_cut) == [Contest(range(4), 2)]
+    copy, kept = Funnel().plan(round_of([5, 9], generation=4, progress=4 / 16))
+    assert (copy.parent, copy.index, copy.mutate, kept.index) == (1, None, True, 11)
+    alone = round_of([5], generation=9, progress=9 / 16)
+    assert Funnel().plan(alone) == [alone.members[0].keep()] and not Funnel().contests(alone)
 
 
 def test_mf_pbt_waits_for_a_slow_turn_and_moves_settings_only_from_slow_to_fast():

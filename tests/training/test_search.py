@@ -89,6 +89,34 @@ def test_halving_shrinks_the_population_and_resumes():
     assert [len(record.members) for record in result.history] == [4, 2, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("sections", "scheduler", "members"),
+    [
+        ({}, "funnel", 8),
+        ({"algorithm": "sac", "environment": "Pendulum-v1"}, "funnel", 8),
+        ({"training": {"pop_size": 8}}, "pbt", 8),
+        ({"training": {"population_size": 3}}, "pbt", 3),
+        ({"training": {"pop_size": 3}, "search": {"scheduler": "funnel"}}, "funnel", 3),
+        ({"search": {"scheduler": "pbt"}}, "pbt", 4),
+        ({"algorithm": "ippo", "environment": "mpe2.simple_spread_v4"}, "pbt", 4),
+    ],
+)
+def test_a_population_that_is_asked_for_is_kept(sections, scheduler, members):
+    own = manifest(sections)
+    assert (own.search.scheduler, own.training.pop_size) == (scheduler, members)
+
+
+def test_the_default_narrows_and_resumes_exactly():
+    def stop(generation):
+        if generation.number == 4:
+            generation.stop()
+
+    options = {"population": None, "scheduler": None, "steps": 512, "evo_steps": None}
+    whole, begun = evolve(**options), evolve(**options, callback=stop)
+    assert [len(record.members) for record in whole.history] == [8, 4, 4] + [2] * 5 + [1] * 8
+    assert agilerl.resume(begun.run_dir, verbose=False).winner == whole.winner
+
+
 def test_the_first_population_is_spread_and_stacks():
     result = evolve(steps=64, population=8)
     first, *others = (member.hyperparameters for member in result.history[0].members)

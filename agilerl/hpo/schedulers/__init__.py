@@ -3,6 +3,7 @@
 from agilerl.hpo._plan import Child, Contest, Member, Round
 from agilerl.hpo.schedulers._base import Scheduler
 from agilerl.hpo.schedulers._fixed import RandomSearch, Replay
+from agilerl.hpo.schedulers._funnel import Funnel
 from agilerl.hpo.schedulers._halving import Halving
 from agilerl.hpo.schedulers._mf_pbt import MFPBT
 from agilerl.hpo.schedulers._pb2 import PB2
@@ -15,6 +16,7 @@ __all__ = [
     "SCHEDULERS",
     "Child",
     "Contest",
+    "Funnel",
     "Halving",
     "Member",
     "RandomSearch",
@@ -24,6 +26,7 @@ __all__ = [
 ]
 
 SCHEDULERS: dict[str, type[Scheduler]] = {
+    "funnel": Funnel,
     "pbt": PBT,
     "mf-pbt": MFPBT,
     "pb2": PB2,

@@ -33,6 +33,7 @@ class Family(ABC):
     name: str
     keys: Collection[str] = (*ENVIRONMENT_KEYS, *EVALUATION_KEYS)  # the optional ones that it uses
     has_episodes = True  # whether fitness is a mean of episodes, of which more can be played
+    funnels = False  # whether a search narrows, if neither population nor scheduler is given
 
     def refuse_unused_keys(self, asked: Sections, preset: Preset) -> None:
         keys = [*_OPTIONAL_KEYS, *(() if "llm" in self.keys else _OF_LLMS)]

@@ -13,6 +13,7 @@ from agilerl.training.presets import Preset, find_preset
 
 class OnPolicy(Family):
     name = "on-policy"
+    funnels = True
 
     def derive(self, sections: Sections, asked: Sections) -> None:
         derive(sections)
@@ -38,6 +39,7 @@ class OnPolicy(Family):
 
 class OffPolicy(Family):
     name = "off-policy"
+    funnels = True
     keys = (*Family.keys, *REPLAY_KEYS, *EPSILON_KEYS)
 
     def refuse_unused_keys(self, asked: Sections, preset: Preset) -> None:

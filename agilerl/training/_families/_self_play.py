@@ -14,7 +14,7 @@ from agilerl.training.presets import Preset
 class _SelfPlay(Family):
     """Its task is a SelfPlayEnv."""
 
-    has_episodes = False
+    has_episodes = funnels = False
 
     def refuse_unused_keys(self, asked: Sections, preset: Preset) -> None:
         super().refuse_unused_keys(asked, preset)

@@ -19,6 +19,7 @@ _CONFIGS = ("encoder_config", "head_config")
 
 class _Teams(Family):
     keys = (*Family.keys, "training.sum_scores")
+    funnels = False
 
     def open_task(self, manifest: Manifest, objects: Given) -> Any:
         from agilerl.vector._team_recipe import TeamRecipe
