@@ -111,7 +111,7 @@ AGILERL = Library(
 )
 SB3 = Library("sb3", "Stable-Baselines3 2.9.2", ("stable-baselines3==2.9.2", *shared_pins()))
 SB3_WITH_OPTUNA = replace(
-    SB3, requirements=(*SB3.requirements, "optuna==5.1.0", "box2d==2.3.10", "pygame-ce==2.5.9")
+    SB3, requirements=(*SB3.requirements, "optuna==5.1.0", "mujoco==4.2.0", "imageio==2.39.0")
 )
 AGILERL_LATEST = Library(
     "agilerl-latest",

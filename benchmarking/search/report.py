@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarking.pages import markdown_table, write_section
-from benchmarking.search.runs import SB3_TASK, Results
+from benchmarking.search.runs import COMPARED, SB3_TASK, Results
 from benchmarking.search.statistics import (
     SECONDS,
     STEPS,
@@ -18,7 +18,8 @@ from benchmarking.search.tasks import DEVELOPMENT, HELD_OUT, TASKS, tasks_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "evolution.md"
 LABELS = {
-    "default": "The default (`pbt`)",
+    "default": "The default (`funnel`)",
+    "pbt": "`pbt`, as with `--population 8`",
     "random": "Random search",
     "tournament": "The classic tournament",
     "optuna": "Optuna",
@@ -26,9 +27,6 @@ LABELS = {
     "one-long-run": "One run, the whole budget",
     "bad-start": "The default, from a bad start",
     "optuna-sb3": "Optuna with Stable-Baselines3",
-    "pb2": "`pb2`",
-    "mf-pbt": "`mf-pbt`",
-    "halving": "`halving`",
 }
 
 
@@ -44,7 +42,7 @@ def sections(results: Results) -> dict[str, str]:
         "leads": _leads(results, tasks_of(HELD_OUT)),
         "development": _scores(results, tasks_of(DEVELOPMENT)),
         "tasks": _tasks(),
-        "costs": _costs(results),
+        "costs": _costs(results, tasks_of(HELD_OUT)),
     }
 
 
@@ -90,7 +88,7 @@ def _scores(results: Results, tasks: list[str]) -> str:
 
     columns = [tasks, *([task] for task in tasks)]
     rows = [[label, *(cell(own, method) for own in columns)] for method, label in LABELS.items()]
-    return markdown_table(["", "All three", *tasks], [row for row in rows if any(row[1:])])
+    return markdown_table(["", "All", *tasks], [row for row in rows if any(row[1:])])
 
 
 def _leads(results: Results, tasks: list[str]) -> str:
@@ -98,30 +96,30 @@ def _leads(results: Results, tasks: list[str]) -> str:
         lead = _lead(results, own, rival)
         return f"**{_shown(lead, '+')}**" if lead.value < 0 else _shown(lead, "+")
 
-    columns, rivals = [tasks, *([task] for task in tasks)], methods_of(results, tasks)[1:6]
+    columns, rivals = [tasks, *([task] for task in tasks)], COMPARED[1:]
     rows = [[LABELS[rival], *(cell(own, rival) for own in columns)] for rival in rivals]
-    return markdown_table(["The default's lead over", "All three", *tasks], rows)
+    return markdown_table(["The default's lead over", "All", *tasks], rows)
 
 
 def _tasks() -> str:
     rows = [
-        [own.name, own.half, own.env, f"{own.budget:,}", f"{own.floor:,}", f"{own.good:,}"]
+        [own.name, own.part, own.env, f"{own.budget:,}", f"{own.floor:,}", f"{own.good:,}"]
         for own in TASKS.values()
     ]
     return markdown_table(
-        ["Task", "Half", "Environment", "Budget", "Counts as 0", "Counts as 1"], rows
+        ["Task", "Part", "Environment", "Budget", "Counts as 0", "Counts as 1"], rows
     )
 
 
-def _costs(results: Results) -> str:
+def _costs(results: Results, tasks: list[str]) -> str:
     def cell(task: str, method: str) -> str:
         if method not in methods_of(results, [task]):
             return ""
         steps, seconds = (finals(results, [task], method, own).mean() for own in (STEPS, SECONDS))
         return f"{steps / TASKS[task].budget:.0%}, {seconds:.0f} s"
 
-    rows = [[label, *(cell(task, method) for task in TASKS)] for method, label in LABELS.items()]
-    return markdown_table(["Share of the budget, and time", *TASKS], rows)
+    rows = [[label, *(cell(task, method) for task in tasks)] for method, label in LABELS.items()]
+    return markdown_table(["Share of the budget, and time", *tasks], rows)
 
 
 def _lead(results: Results, tasks: list[str], rival: str) -> Estimate:
