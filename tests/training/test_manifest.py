@@ -85,6 +85,8 @@ def test_the_preset_encoder_is_only_for_plain_vectors():
 def test_a_short_run_shrinks_only_what_the_preset_gave():
     short = {"training.max_steps": 2000, "environment.num_envs": 16}
     training = manifest_of("dqn", short).training
+    assert (training.evo_steps, training.learning_delay) == (128, 125)  # 1/16, for the funnel
+    training = manifest_of("dqn", short | {"training.pop_size": 4}).training
     assert (training.evo_steps, training.learning_delay) == (400, 400)
     chosen = {"training.evo_steps": 1500, "training.learning_delay": 900}
     training = manifest_of("dqn", short | chosen).training
@@ -93,7 +95,8 @@ def test_a_short_run_shrinks_only_what_the_preset_gave():
 
 def test_a_short_on_policy_generation_is_whole_rollouts():
     short = {"training.max_steps": 6000, "algorithm.learn_step": 512}
-    assert manifest_of("ppo", short).training.evo_steps == 1536
+    assert manifest_of("ppo", short).training.evo_steps == 512
+    assert manifest_of("ppo", short | {"training.pop_size": 4}).training.evo_steps == 1536
     tiny = manifest_of("ppo", {"training.max_steps": 64})
     assert tiny.training.evo_steps == tiny.algorithm.settings["learn_step"] == 64
 
