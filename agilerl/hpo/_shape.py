@@ -39,9 +39,10 @@ def _mutable(settings: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def widen(agent: Any, width: int) -> None:
-    """Give each of the policy's narrower dense layers `width` units, where its limits allow."""
+def widen(agent: Any, width: int) -> bool:
+    """Give the policy's narrower dense layers `width` units, within its limits. Did any grow?"""
     policy = agent.get_policy()
+    before = shape_of(policy)
     for method in getattr(policy, "mutation_methods", ()):
         *path, name = method.split(".")
         owner = reduce(lambda module, key: module.modules()[key], path, policy)
@@ -52,3 +53,4 @@ def widen(agent: Any, width: int) -> None:
             for layer, size in enumerate(list(owner.hidden_size)):
                 if (lacking := min(width, owner.max_mlp_nodes) - size) > 0:
                     change_architecture(agent, method, hidden_layer=layer, numb_new_nodes=lacking)
+    return shape_of(policy) != before

@@ -2,11 +2,9 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
-
-import numpy as np
 
 from agilerl.algorithms.core._settings import BUILT_IN
 from agilerl.errors import SettingError, unknown_name
@@ -15,7 +13,9 @@ from agilerl.hpo._shape import widen
 from agilerl.hpo.schedulers import SCHEDULERS, Replay, Scheduler
 from agilerl.hpo.space import Choice, Range, SearchSpace
 from agilerl.training import _build
+from agilerl.training._build import Note
 from agilerl.training._environment import Given, _check_call, _load
+from agilerl.training._families import family_for
 from agilerl.training._judge import Judge
 from agilerl.training._manifest import Manifest
 from agilerl.training._search import Search
@@ -53,8 +53,8 @@ def set_space(search: Search, manifest: Manifest, population: Sequence[Any]) -> 
     scheduler.check(len(population), search.space)
 
 
-def spread(search: Search, population: Sequence[Any], note: Callable[[str], None]) -> None:
-    """Give the first members the scheduler's settings, and some of them wider networks."""
+def spread(search: Search, population: Sequence[Any], note: Note) -> None:
+    """Give the first members the scheduler's settings."""
     if (space := search.space) is None:
         return
     rng, own = search.generator(0, 0), {name: getattr(population[0], name) for name in search.names}
@@ -67,11 +67,27 @@ def spread(search: Search, population: Sequence[Any], note: Callable[[str], None
         apply_settings(agent, settings)
     if space:
         note(f"The scheduler {type(search.selection).__name__} searches {', '.join(space)}.")
-    if search.mutation.architecture_mut and not population[0]._IS_TEAM:
-        others = population[1:]
-        widths = np.geomspace(_USUAL_WIDTH, _USUAL_WIDTH / 4, len(others)).round()
-        for agent, width in zip(others, rng.permutation(widths), strict=True):
-            widen(agent, int(width))
+
+
+def widened(
+    search: Search, manifest: Manifest, population: list[Any], task: Any, device: str, note: Note
+) -> list[Any]:
+    """The founders. If the run's dense layers are narrow, all but the first try usual ones."""
+    first, *others = population
+    if search.space is None or not search.mutation.architecture_mut or first._IS_TEAM:
+        return population
+    if not [agent for agent in others if widen(agent, _USUAL_WIDTH)]:
+        return population
+    note(
+        f"All members but the first try layers of up to {_USUAL_WIDTH} units in place of narrower "
+        "ones. To keep yours, set mutation.probabilities.arch_mut to 0."
+    )
+    if manifest.training.checkpoint is not None:
+        return population
+    # Grown units start nearly alike and learn slowly, and here there is nothing to preserve.
+    network = family_for(manifest).network_of(others[0], manifest.network)
+    wide = manifest.model_copy(update={"network": network})
+    return [first, *_build.make_population(wide, task, device, resuming=False)[1:]]
 
 
 def _scheduler(manifest: Manifest, given: Given) -> Scheduler:

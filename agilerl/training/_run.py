@@ -138,6 +138,7 @@ def build(
     trainer = _build.make_trainer(manifest, task, device)
     _build_search.set_space(search, manifest, population)
     if not resuming:
+        population = _build_search.widened(search, manifest, population, task, device, note)
         manifest = _build.set_ranges(manifest, population, note)
         _build_search.spread(search, population, note)
     return manifest, search, population, trainer, device

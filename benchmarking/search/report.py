@@ -14,7 +14,7 @@ from benchmarking.search.statistics import (
     iqm,
     time_to_match,
 )
-from benchmarking.search.tasks import DEVELOPMENT, HELD_OUT, TASKS, tasks_of
+from benchmarking.search.tasks import DEVELOPMENT, HELD_OUT, RECOVERY, TASKS, tasks_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "evolution.md"
 LABELS = {
@@ -41,6 +41,7 @@ def sections(results: Results) -> dict[str, str]:
         "held-out": _scores(results, tasks_of(HELD_OUT)),
         "leads": _leads(results, tasks_of(HELD_OUT)),
         "development": _scores(results, tasks_of(DEVELOPMENT)),
+        "recovery": _scores(results, tasks_of(RECOVERY)),
         "tasks": _tasks(),
         "costs": _costs(results, tasks_of(HELD_OUT)),
     }
@@ -76,8 +77,11 @@ def _targets(results: Results) -> str:
     task, lead = min(((t, _lead(results, [t], "one-run")) for t in tasks), key=lambda p: p[1].high)
     what = "Lead over one run of one member's steps, where it is least"
     add(what, "interval not below 0", f"{_shown(lead, '+')}, on {task}", lead.high >= 0)
-    bad, usual = (iqm(finals(results, tasks, own).ravel()) for own in ("bad-start", "default"))
-    add("From a bad start", "90% of the usual score", f"{bad / usual:.0%}", bad >= 0.9 * usual)
+    bad, usual = (
+        iqm(finals(results, tasks_of(RECOVERY), own).ravel()) for own in ("bad-start", "default")
+    )
+    what = "From a bad start, on the recovery tasks"
+    add(what, "90% of the usual score", f"{bad / usual:.0%}", bad >= 0.9 * usual)
     return markdown_table(["On the held-out tasks", "Target", "Measured", ""], rows)
 
 

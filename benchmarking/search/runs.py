@@ -7,11 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarking.search.tasks import HELD_OUT, PARTS, TASKS, tasks_of
+from benchmarking.search.tasks import DEVELOPMENT, HELD_OUT, PARTS, RECOVERY, TASKS, tasks_of
 
 RESULTS = Path(__file__).with_name("results.jsonl")
 COMPARED = ("default", "pbt", "random", "tournament", "optuna", "one-run", "one-long-run")
 SB3_TASK = "ppo-walker"
+_METHODS = {
+    DEVELOPMENT: COMPARED,
+    HELD_OUT: (*COMPARED, "bad-start"),
+    RECOVERY: ("default", "bad-start"),
+}
 
 
 class Run(NamedTuple):
@@ -27,13 +32,12 @@ Results = dict[Run, dict[str, Any]]
 
 
 def all_runs() -> Iterator[Run]:
-    for part in PARTS:
+    for part in *PARTS, RECOVERY:
         tasks = [TASKS[name] for name in tasks_of(part)]
         for seeds in zip(*(task.seeds for task in tasks), strict=True):
             for task, seed in zip(tasks, seeds, strict=True):
-                further = ["bad-start"] * (part == HELD_OUT)
-                further += ["optuna-sb3"] * (task.name == SB3_TASK)
-                yield from (Run(task.name, method, seed) for method in (*COMPARED, *further))
+                methods = [*_METHODS[part], *["optuna-sb3"] * (task.name == SB3_TASK)]
+                yield from (Run(task.name, method, seed) for method in methods)
 
 
 def stored() -> Results:

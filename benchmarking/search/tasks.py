@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 MEMBERS = 8
 DEVELOPMENT, HELD_OUT = "development", "held-out"
-PARTS = HELD_OUT, DEVELOPMENT
+PARTS = HELD_OUT, DEVELOPMENT  # on which all methods run
+RECOVERY = "recovery"  # held out too, for the bad start alone
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ TASKS = {
         Task("ppo-walker", HELD_OUT, "ppo", "Walker2d-v5", 320_000, 0, 1000, _FRESH),
         Task("dqn-cartpole", HELD_OUT, "dqn", "CartPole-v1", 120_000, 20, 500, _FRESH),
         Task("sac-pusher", HELD_OUT, "sac", "Pusher-v5", 48_000, -55, -25, _FRESH),
+        Task("ppo-cheetah", RECOVERY, "ppo", "HalfCheetah-v5", 400_000, 0, 1000, _FRESH),
+        Task("td3-pole", RECOVERY, "td3", "InvertedPendulum-v5", 64_000, 10, 1000, _FRESH),
+        Task("sac-lander", RECOVERY, "sac", "LunarLanderContinuous-v3", 96_000, -250, 250, _FRESH),
     )
 }
 

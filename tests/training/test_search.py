@@ -141,12 +141,31 @@ def test_each_kind_of_range():
     assert seen["batch_size"] <= set(range(8, 17))
 
 
-def test_founders_try_wider_layers_than_tiny_ones():
-    tiny_layers = {"hidden_size": [4]}
-    network = {"latent_dim": 8, "encoder_config": tiny_layers, "head_config": tiny_layers}
-    sizes = [m.parameters for m in evolve(net_config=network, steps=64).history[0].members]
-    usual = {m.parameters for m in evolve(steps=64).history[0].members}
-    assert sizes[0] < 400 and {max(sizes)} == usual
+LAYERS = {"hidden_size": [4]}
+TINY = {"latent_dim": 8, "encoder_config": LAYERS, "head_config": LAYERS}
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+def test_founders_try_usual_layers_in_place_of_tiny_ones(algorithm):
+    first, *others = evolve(algorithm, net_config=TINY, steps=64).history[0].members
+    usual = {member.parameters for member in evolve(algorithm, steps=64).history[0].members}
+    assert first.parameters < 400 and {member.parameters for member in others} == usual
+    assert [member.index for member in others] == [1, 2, 3]
+
+
+def test_wider_founders_have_independent_units_unless_they_have_learned(tmp_path):
+    def ranks(**arguments):
+        result = evolve(
+            scheduler="random", space={"lr": {"min": 1e-6, "max": 1e-5}}, steps=64, **arguments
+        )
+        heads = [agent.actor.head_net.parameters() for agent in result.population[1:]]
+        return {int(torch.linalg.matrix_rank(next(own), rtol=0.1)) for own in heads}
+
+    evolve(net_config=TINY, population=1, scheduler=None, steps=64).best.save_checkpoint(
+        tmp_path / "tiny.pt"
+    )
+    assert ranks(net_config=TINY) == {64}
+    assert max(ranks(checkpoint=tmp_path / "tiny.pt")) <= 8
 
 
 def test_random_search_has_private_replay():
