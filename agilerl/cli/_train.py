@@ -42,7 +42,11 @@ _TEXTS = {
 }
 _NUMBERS = {
     "--total-timesteps": ("training.max_steps", "N", "steps per member; for an LLM, batches"),
-    "--population": ("training.pop_size", "N", "how many members; 1 is a plain single run"),
+    "--population": (
+        "training.pop_size",
+        "N",
+        "how many members; 1 is a plain run. If unset, 8 narrow to 1",
+    ),
     "--seed": ("training.seed", "N", "fixes the run; by default one is drawn and recorded"),
     "--learning-rate": ("algorithm.lr", "X", "the learning rate that the members start with"),
     "--num-envs": ("environment.num_envs", "N", "environments per member"),

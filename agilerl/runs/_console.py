@@ -64,6 +64,8 @@ class ConsoleReporter:
             regret = " ".join(_cell(m.regret) for m in record.members if m.regret is not None)
             regret = regret and f", regret {regret}"
             print(f"{headline}, fitness {fitness}{regret}", file=self._stream, flush=True)
+        if record.births and len(record.births) < len(record.members):
+            self.note(f"The population narrows from {len(record.members)} to {len(record.births)}.")
 
     def close(self) -> None:
         if self._bar is not None:

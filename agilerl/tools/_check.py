@@ -15,6 +15,8 @@ import torch
 from agilerl import work
 from agilerl.components._room import free_bytes
 from agilerl.errors import SettingError
+from agilerl.hpo._plan import Member, Round
+from agilerl.hpo.schedulers import Funnel, Halving
 from agilerl.ranks._world import ALONE
 from agilerl.runs import _attempts
 from agilerl.storage._codec import encode
@@ -71,34 +73,54 @@ def estimate(manifest: Manifest, task: Any) -> Estimate:
 
         is_llm = manifest.llm is not None
         shortest = family.shortest_generation(manifest.model_dump())
-        tried, pace = _pace(train, shortest, training.max_steps, counts_updates=not is_llm)
-        started = time.perf_counter()
-        for group in groups:
-            with group.evaluating():
-                fitness = trainer.evaluate(group)
-        evaluation = time.perf_counter() - started
+
+        def generation() -> tuple[int, float, Any]:
+            """The steps tried, the seconds that a generation would take, and some fitnesses."""
+            tried, pace = _pace(train, shortest, training.max_steps, counts_updates=not is_llm)
+            started = time.perf_counter()
+            for group in groups:
+                with group.evaluating():
+                    fitness = trainer.evaluate(group)
+            return tried, training.evo_steps * pace + time.perf_counter() - started, fitness
+
+        tried, seconds, fitness = generation()
         if np.isnan(np.asarray(fitness, float)).all():
             notes.append("Every fitness was NaN: check the rewards and the observations.")
         if endings := _attempts.endings(trainer.attempts()):
             notes.append(f"The attempts ended so: {_attempts.listed(endings)}.")
         state = sum(_size(pack(agent)) for agent in agents)
-        replay = _replay_bytes(trainer, training.max_steps * len(agents))
-    generations = math.ceil(training.max_steps / training.evo_steps)
+        generations = math.ceil(training.max_steps / training.evo_steps)
+        sizes = _sizes(search.selection, len(agents), generations)
+        replay = _replay_bytes(trainer, int(training.max_steps * np.mean(sizes)))
+        if sizes[-1] < len(agents):  # Stacked members share their costs, so time both ends.
+            groups = trainer.groups(run.population.for_training()[: sizes[-1]])
+            ends = [sizes[-1], len(agents)], [generation()[1], seconds]
+            seconds = float(np.interp(np.mean(sizes), *ends))
+            notes.append(f"The population narrows from {len(agents)} to {sizes[-1]}.")
     on_gpu = device != "cpu"
     return Estimate(
         manifest=manifest.model_dump(),
         notes=notes,
         steps_tried=tried,
         generations=generations,
-        seconds=round(generations * (training.evo_steps * pace + evaluation), 1),
+        seconds=round(generations * seconds, 1),
         memory_bytes=_peak_memory() + 2 * state + replay * (not on_gpu),
         gpu_bytes=torch.cuda.max_memory_allocated(device) + replay if on_gpu else None,
         disk_bytes=state
         + 2 * state // len(agents)
         + replay
-        + generations * len(agents) * _RECORD_BYTES,
+        + int(generations * np.mean(sizes)) * _RECORD_BYTES,
         free_memory_bytes=free_bytes(torch.device("cpu")),
     )
+
+
+def _sizes(scheduler: Any, members: int, generations: int) -> list[int]:
+    """How many members train, at evenly spaced points of the run."""
+    sizes, points = [members], min(generations, 256)
+    for number in range(1, points if isinstance(scheduler, (Funnel, Halving)) else 1):
+        present = [Member(slot, slot, ()) for slot in range(sizes[-1])]
+        sizes.append(min(scheduler._places(Round(present, number, number / points)), sizes[-1]))
+    return sizes
 
 
 def _pace(

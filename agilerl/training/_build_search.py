@@ -80,7 +80,7 @@ def widened(
         return population
     note(
         f"All members but the first try layers of up to {_USUAL_WIDTH} units in place of narrower "
-        "ones. To keep yours, set mutation.probabilities.arch_mut to 0."
+        "ones. To keep yours, name a scheduler and set mutation.probabilities.arch_mut to 0."
     )
     if manifest.training.checkpoint is not None:
         return population

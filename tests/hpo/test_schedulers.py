@@ -176,6 +176,7 @@ def test_an_index_is_never_used_twice():
         (lambda: MFPBT(n_winners=3).check(8, SPACE), "at least one loser"),
         (lambda: MFPBT(2, [2, 2]), "2 rising numbers"),
         (lambda: Halving(survivors=4).check(4, SPACE), "above its 4 survivors"),
+        (lambda: Funnel(survivors=20).check(8, SPACE), "above its 20 survivors"),
         (lambda: PB2().check(4, SearchSpace()), "at least one setting"),
         (lambda: PBT(fraction=0.9), "at most 0.5"),
         (lambda: Replay([{"steps": 5, "settings": {}}]), "rise from 0"),

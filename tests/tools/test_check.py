@@ -31,6 +31,16 @@ def test_it_prints_a_manifest_and_writes_nothing(command):
     assert "# Estimate:" in out
 
 
+def test_a_funnel_is_estimated_and_reported_as_it_narrows(command):
+    line = "train dqn --env-id CartPole-v1 --num-envs 2 --total-timesteps 1024 --run-dir run"
+    found = json.loads(command(f"{line} --dry-run --json")[1])
+    wide = json.loads(command(f"{line} --population 8 --evo-steps 64 --dry-run --json")[1])
+    assert "The population narrows from 8 to 1." in found["notes"]
+    assert found["disk_bytes"] < wide["disk_bytes"]
+    cuts = [own for own in command(line)[1].splitlines() if "narrows" in own]
+    assert cuts == [f"The population narrows from {2 * n} to {n}." for n in (4, 2, 1)]
+
+
 def test_the_disk_estimate_is_near(command, tmp_path):
     line = f"train dqn --env-id CartPole-v1 {SMALL} --run-dir run"
     found = json.loads(command(f"{line} --dry-run --json")[1])

@@ -7,6 +7,7 @@ from agilerl.algorithms.core._settings import COUNT
 from agilerl.errors import SettingError
 from agilerl.hpo._plan import Child, Contest, Round
 from agilerl.hpo.schedulers._pbt import PBT
+from agilerl.hpo.space import SearchSpace
 
 #: The last cut comes at this share of the run, and each cut this many times later than the one
 #: before. So those of 8 members come at 1/16, about 3/16, and 1/2.
@@ -28,6 +29,13 @@ class Funnel(PBT):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.survivors = COUNT.check("survivors", self.survivors)
+
+    def check(self, population: int, space: SearchSpace) -> None:
+        if population <= self.survivors:
+            raise SettingError(
+                f"A funnel needs a population above its {self.survivors} survivors, "
+                f"not {population}."
+            )
 
     def contests(self, round: Round) -> list[Contest]:
         if (places := self._places(round)) < len(round.members):
