@@ -29,5 +29,5 @@ def draw(results: Results) -> None:
                 panel.set(title=own[0] if len(own) == 1 else f"all {part} tasks", xlabel=label)
                 panel.grid(alpha=0.3)
             row[0].set_ylabel("IQM of the normalised return")
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
         figure.savefig(PAGE.with_name(f"evolution-{part}.png"), dpi=80)

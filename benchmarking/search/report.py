@@ -77,11 +77,12 @@ def _targets(results: Results) -> str:
     task, lead = min(((t, _lead(results, [t], "one-run")) for t in tasks), key=lambda p: p[1].high)
     what = "Lead over one run of one member's steps, where it is least"
     add(what, "interval not below 0", f"{_shown(lead, '+')}, on {task}", lead.high >= 0)
-    bad, usual = (
-        iqm(finals(results, tasks_of(RECOVERY), own).ravel()) for own in ("bad-start", "default")
-    )
-    what = "From a bad start, on the recovery tasks"
-    add(what, "90% of the usual score", f"{bad / usual:.0%}", bad >= 0.9 * usual)
+    for part in RECOVERY, HELD_OUT:
+        bad, usual = (
+            iqm(finals(results, tasks_of(part), own).ravel()) for own in ("bad-start", "default")
+        )
+        what = f"From a bad start, on the {part} tasks"
+        add(what, "90% of the usual score", f"{bad / usual:.0%}", bad >= 0.9 * usual)
     return markdown_table(["On the held-out tasks", "Target", "Measured", ""], rows)
 
 
