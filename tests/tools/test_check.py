@@ -42,7 +42,8 @@ def test_a_funnel_is_estimated_and_reported_as_it_narrows(command):
 
 
 def test_the_disk_estimate_is_near(command, tmp_path):
-    line = f"train dqn --env-id CartPole-v1 {SMALL} --run-dir run"
+    fixed = "--scheduler pbt --mutation.probabilities.arch_mut 0 --seed 0"
+    line = f"train dqn --env-id CartPole-v1 {SMALL} {fixed} --run-dir run"
     found = json.loads(command(f"{line} --dry-run --json")[1])
     assert found["generations"] == 5 and found["memory_bytes"] > 2**27 and not os.listdir()
     command(line)
