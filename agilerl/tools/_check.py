@@ -16,7 +16,7 @@ from agilerl import work
 from agilerl.components._room import free_bytes
 from agilerl.errors import SettingError
 from agilerl.hpo._plan import Member, Round
-from agilerl.hpo.schedulers import Funnel, Halving
+from agilerl.hpo.schedulers._narrowing import Narrowing
 from agilerl.ranks._world import ALONE
 from agilerl.runs import _attempts
 from agilerl.storage._codec import encode
@@ -116,8 +116,10 @@ def estimate(manifest: Manifest, task: Any) -> Estimate:
 
 def _sizes(scheduler: Any, members: int, generations: int) -> list[int]:
     """How many members train, at evenly spaced points of the run."""
+    if not isinstance(scheduler, Narrowing):
+        return [members]
     sizes, points = [members], min(generations, 256)
-    for number in range(1, points if isinstance(scheduler, (Funnel, Halving)) else 1):
+    for number in range(1, points):
         present = [Member(slot, slot, ()) for slot in range(sizes[-1])]
         sizes.append(min(scheduler._places(Round(present, number, number / points)), sizes[-1]))
     return sizes
