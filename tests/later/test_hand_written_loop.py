@@ -45,7 +45,7 @@ def test_a_script_learns_and_stops_at_its_target(capsys):
         observation_space=env.single_observation_space,
         action_space=env.single_action_space,
         device="cpu",
-        lr=0.01,
+        lr=0.002,
         learn_step=128,
         num_envs=8,
         use_rollout_buffer=True,
