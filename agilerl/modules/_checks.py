@@ -1,8 +1,9 @@
 """Checks on the settings of modules and networks."""
 
+import functools
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -56,11 +57,16 @@ def arguments(cls: type) -> list[str]:
     names: list[str] = []
     for base in cls.__mro__:
         if "__init__" in vars(base):
-            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            parameters = _parameters(vars(base)["__init__"])
             names += [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
             if all(p.kind is not p.VAR_KEYWORD for p in parameters):
                 break
     return list(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=256)  # saving a population asks hundreds of times
+def _parameters(method: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(method).parameters.values())[1:]
 
 
 def settings(kind: str, config: Config | None, cls: type, fixed: Iterable[str]) -> dict[str, Any]:

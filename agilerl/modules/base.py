@@ -202,8 +202,8 @@ class EvolvableModule(nn.Module):
 
     @property
     def mutation_methods(self) -> list[str]:
-        layer_methods = self.layer_mutation_methods
-        return layer_methods + [m for m in self._mutation_types() if m not in layer_methods]
+        types = self._mutation_types()
+        return sorted(types, key=lambda name: types[name] is not MutationType.LAYER)
 
     @property
     def layer_mutation_methods(self) -> list[str]:

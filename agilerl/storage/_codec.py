@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+_AS_THEY_ARE = (str, int, bool, type(None))
 _PACKED_LENGTH = 32  # a list of floats this long is stored as an array
 
 
@@ -32,50 +33,47 @@ class ClassName:
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if value is None or type(value) in (str, int, bool):  # most values, so they skip the rest
+    """The commonest kinds come first, as a run encodes its whole population each generation."""
+    if (kind := type(value)) in _AS_THEY_ARE:
         return value
-
-    def inner(part: Any) -> Any:
-        return encode(part, arrays)
-
-    def stored(array: np.ndarray) -> str:
-        if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-            raise Unstorable(f"an array of {array.dtype}")
-        name = str(len(arrays))
-        arrays[name] = np.asarray(array, order="C")
-        return name
-
+    if kind in (dict, OrderedDict):
+        if all(isinstance(key, str) and not key.startswith("$") for key in value):
+            return {key: encode(part, arrays) for key, part in value.items()}
+        return {"$dict": [[encode(k, arrays), encode(part, arrays)] for k, part in value.items()]}
+    if kind is list:
+        if len(value) >= _PACKED_LENGTH and set(map(type, value)) <= {float, np.float64}:
+            return {"$floats": _stored(np.array(value), arrays)}
+        return [encode(part, arrays) for part in value]
+    if kind is float:
+        return value if math.isfinite(value) else {"$float": repr(value)}
     torch = sys.modules.get("torch")
+    if torch and kind is torch.Tensor:  # a Parameter would come back as less
+        if value.dtype == torch.bfloat16:
+            return {"$bfloat16": _stored(value.detach().cpu().view(torch.int16).numpy(), arrays)}
+        return {"$tensor": _stored(value.numpy(force=True), arrays)}
     if isinstance(value, np.ndarray):
-        return {"$array": stored(value)}
+        return {"$array": _stored(value, arrays)}
     if isinstance(value, (np.number, np.bool_)):
-        return {"$scalar": [value.dtype.name, inner(value.item())]}
-    if type(value) is float and not math.isfinite(value):
-        return {"$float": repr(value)}
+        return {"$scalar": [value.dtype.name, encode(value.item(), arrays)]}
     if isinstance(value, (int, float, str)):
         return value
-    if torch and type(value) is torch.Tensor:  # a Parameter would come back as less
-        tensor = value.detach().cpu()
-        if tensor.dtype == torch.bfloat16:
-            return {"$bfloat16": stored(tensor.view(torch.int16).numpy())}
-        return {"$tensor": stored(tensor.numpy())}
-    if type(value) is list:
-        if len(value) >= _PACKED_LENGTH and set(map(type, value)) <= {float, np.float64}:
-            return {"$floats": stored(np.array(value))}
-        return [inner(part) for part in value]
-    if type(value) in (tuple, set) or (torch and type(value) is torch.Size):
-        return {"$tuple" if isinstance(value, tuple) else "$set": [inner(part) for part in value]}
-    if type(value) in (dict, OrderedDict):
-        if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: inner(part) for key, part in value.items()}
-        return {"$dict": [[inner(key), inner(part)] for key, part in value.items()]}
+    if kind in (tuple, set) or (torch and kind is torch.Size):
+        return {"$set" if kind is set else "$tuple": [encode(part, arrays) for part in value]}
     if isinstance(value, spaces.Space):
-        return {"$space": inner(_describe_space(value))}
+        return {"$space": encode(_describe_space(value), arrays)}
     if torch and isinstance(value, type) and issubclass(value, torch.nn.Module):
         value = ClassName.of(value)
     if isinstance(value, ClassName):
         return {"$class": value.name}
-    raise Unstorable(f"a {type(value).__name__}")
+    raise Unstorable(f"a {kind.__name__}")
+
+
+def _stored(array: np.ndarray, arrays: dict[str, np.ndarray]) -> str:
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise Unstorable(f"an array of {array.dtype}")
+    name = str(len(arrays))
+    arrays[name] = np.asarray(array, order="C")
+    return name
 
 
 def is_storable(value: Any) -> bool:
