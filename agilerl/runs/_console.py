@@ -25,6 +25,7 @@ class ConsoleReporter:
         self._interactive = self._stream.isatty() and not self._console.is_dumb_terminal
         self._bar: progress.Progress | None = None
         self._max_steps = 0
+        self._shown: list[str] = []
 
     def start(self, steps: int, max_steps: int) -> None:
         self._max_steps = max_steps
@@ -58,7 +59,9 @@ class ConsoleReporter:
             f"{speed} steps/s, best so far {_cell(record.best_fitness)}"
         )
         if self._interactive:
-            self._console.print(Text(headline, style="bold"), _table(record.members))
+            if len(record.members) > 1 or not self._shown:  # a survivor keeps its columns
+                self._shown = _most_varied(record.members)
+            self._console.print(Text(headline, style="bold"), _table(record.members, self._shown))
         else:
             fitness = " ".join(_cell(member.fitness) for member in record.members)
             regret = " ".join(_cell(m.regret) for m in record.members if m.regret is not None)
@@ -75,13 +78,12 @@ class ConsoleReporter:
 
 def table_text(members: list[MemberRecord]) -> str:
     """The table that a terminal shows, without colours."""
-    text = io.StringIO()
-    Console(file=text, width=100, force_jupyter=False, color_system=None).print(_table(members))
+    text, table = io.StringIO(), _table(members, _most_varied(members))
+    Console(file=text, width=100, force_jupyter=False, color_system=None).print(table)
     return text.getvalue().rstrip()
 
 
-def _table(members: list[MemberRecord]) -> Table:
-    shown = _most_varied(members)
+def _table(members: list[MemberRecord], shown: list[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     results = ["fitness", "score", *["regret"] * any(m.regret is not None for m in members)]
     for heading in ("id", *results, *shown, "weights"):

@@ -20,7 +20,7 @@ from pydantic import (
 
 from agilerl.errors import SettingError, nearest_name, unknown_name
 from agilerl.hpo import space as ranges
-from agilerl.training._manifest_names import CONVERSIONS, SPELLINGS
+from agilerl.training._manifest_names import CONVERSIONS, SCHEDULER_OPTIONS, SPELLINGS
 from agilerl.training.presets import PRESETS
 
 __all__: list[str] = []
@@ -431,7 +431,8 @@ def explain(error: pydantic.ValidationError, *within: str) -> SettingError:
 
 def keys_by_name(settings: Iterable[str]) -> dict[str, str]:
     """The dotted key for each name, in any spelling. `settings` are the algorithm's."""
-    keys = {
+    keys = {name: f"search.options.{name}" for name in SCHEDULER_OPTIONS}
+    keys |= {
         name: f"{section}.{name}"
         for section, field in Manifest.model_fields.items()
         for kind in (field.annotation, *get_args(field.annotation))

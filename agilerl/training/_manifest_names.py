@@ -40,6 +40,8 @@ SPELLINGS = {
     "tracking.project": ("wandb_project_name", None, "wandb_project"),
     "tracking.entity": ("wandb_entity", None),
 }
+# Options of the built-in schedulers, which people try as flags and arguments.
+SCHEDULER_OPTIONS = ("survivors", "grace", "fraction", "resample", "factor", "optimism")
 # The keys of `data` that say how a bandit's table is read. Each is a flag and an argument too.
 TABLE_OPTIONS = (
     "label",

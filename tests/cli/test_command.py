@@ -119,6 +119,7 @@ def test_track_logs_to_the_real_client_offline(tmp_path):
         (f"train ppo {SMALL} --checkpoint .", "Cannot read the checkpoint"),
         (f"train ppo {SMALL} --steps 9", "Did you mean '--total-timesteps'"),
         (f"train ppo {SMALL} --max-steps 9", "Did you mean '--total-timesteps'"),
+        (f"train ppo {SMALL} --survivors 2", "Did you mean '--search.options.survivors'"),
         (f"train ppo {SMALL} --pop-size 2", "Did you mean '--population'"),
         (f"train ppo {SMALL} --eval-loop 2", "Did you mean '--training.eval-loop'"),
         (f"train dqn {SMALL} --memory-size 9", "Did you mean '--replay-buffer.max-size'"),
