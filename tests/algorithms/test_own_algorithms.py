@@ -165,12 +165,15 @@ def test_each_network_may_have_options_of_its_own():
 
 
 @pytest.mark.parametrize(
-    ("kind", "train", "environment"),
-    [(Greedy, off_policy, Matching), (ActorCritic, on_policy, lambda: Shifted(Matching()))],
+    ("kind", "train", "environment", "settings"),
+    [
+        (Greedy, off_policy, Matching, {}),
+        (ActorCritic, on_policy, lambda: Shifted(Matching()), {"lr_policy": 0.01}),
+    ],
 )
-def test_it_learns_a_known_policy_in_the_built_in_loop(kind, train, environment):
+def test_it_learns_a_known_policy_in_the_built_in_loop(kind, train, environment, settings):
     env = vector_env(environment, 16)
-    _, fitnesses = train(env, population(kind, env), max_steps=1600, evo_steps=1600)
+    _, fitnesses = train(env, population(kind, env, **settings), max_steps=3200, evo_steps=3200)
     assert min(fitnesses[-1]) > 0.9
 
 

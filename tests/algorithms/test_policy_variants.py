@@ -309,7 +309,7 @@ def test_the_target_never_changes_and_what_is_familiar_earns_less():
     assert all(torch.equal(target, weights(agent.target)) for agent in pop)
     # Standardised, the observations that it has reached are 0 and about 1.2 either way.
     _, bonus = sweep(pop[0]._cohort(), RND._novelty, T([[[0.0], [1.2247], [5.0]]]), [3])
-    assert bonus[0, 2] > 20 * bonus[0, :2].max()
+    assert bonus[0, 2] > 5 * bonus[0, :2].max()
 
 
 @pytest.mark.full

@@ -9,7 +9,7 @@ import agilerl
 from tests.ranks.jobs import started
 from tests.ranks.scenarios import weights
 
-RUNS = {"pbt": 5, "pb2": 2, "halving": 4}
+RUNS = {"pbt": 5, "pb2": 2, "halving": 4, "funnel": 4}
 
 
 def run(scheduler):
@@ -30,7 +30,7 @@ def test_the_ranks_agree_and_resume_exactly(tmp_path):
         first, second = (rank.results() for rank in ranks)
     assert first == second and max(own[0] for own in first.values()) > 4
     for name, (_, whole, resumed, replayed) in first.items():
-        assert whole == resumed and whole[2] == (1 if name == "halving" else RUNS[name])
+        assert whole == resumed and whole[2] == (1 if name in ("halving", "funnel") else RUNS[name])
         assert replayed[1]["network"] == whole[1]["network"]
 
 

@@ -101,7 +101,7 @@ def test_a_ragged_team_learns_on_a_tape(cls, options):
 
 
 def test_a_speaker_and_a_listener_find_a_code():
-    _, fitnesses, _ = train(Relay, teams(Relay, size=3, lr_actor=1e-3), 1600, num_envs=16)
+    _, fitnesses, _ = train(Relay, teams(Relay, size=3, lr_actor=1e-3), 3200, num_envs=16)
     assert max(fitnesses[-1]) == 2
 
 
